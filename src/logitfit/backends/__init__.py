@@ -1,0 +1,105 @@
+"""Chooses where a computation runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from logitfit.backends.base import Array, Backend, DType, Namespace, Triangle, to_numpy
+from logitfit.backends.cupy import CupyBackend, is_on_cuda
+from logitfit.backends.numpy import NumpyBackend
+from logitfit.backends.torch import TorchBackend
+
+__all__ = [
+    "NAMES",
+    "NUMPY",
+    "Array",
+    "Backend",
+    "DType",
+    "Namespace",
+    "Triangle",
+    "available_backends",
+    "backend_of",
+    "is_device_array",
+    "is_sparse",
+    "select_backend",
+    "to_numpy",
+]
+
+NUMPY = NumpyBackend()
+
+
+def _numpy(device: Any) -> Backend:
+    if device not in (None, "cpu"):
+        raise ValueError(
+            f"device={device!r} does not exist for NumPy. For a GPU, set backend='cupy' or 'torch'."
+        )
+    return NUMPY
+
+
+_MAKERS: dict[str, Callable[[Any], Backend]] = {
+    "numpy": _numpy,
+    "cupy": CupyBackend,
+    "torch": TorchBackend,
+}
+NAMES = ("auto", *_MAKERS)
+
+
+def available_backends() -> list[str]:
+    """Return the names of the backends that can run on this machine."""
+    names = []
+    for name, make in _MAKERS.items():
+        try:
+            make(None)
+        except (ImportError, RuntimeError):
+            continue
+        names.append(name)
+    return names
+
+
+def _is_cupy_sparse(data: Any) -> bool:
+    return type(data).__module__.startswith("cupyx.scipy.sparse")
+
+
+def is_sparse(data: Any) -> bool:
+    """Say whether this is a sparse matrix of SciPy's or CuPy's."""
+    return bool(NUMPY.sparse.issparse(data)) or _is_cupy_sparse(data)
+
+
+def is_device_array(data: Any) -> bool:
+    """Say whether this is an array of a library other than NumPy."""
+    return not isinstance(data, np.ndarray | np.generic) and array_api_compat.is_array_api_obj(data)
+
+
+def backend_of(data: Any, device: Any = None) -> Backend:
+    """Return the backend of the library that holds `data`, on its device unless one is given."""
+    if isinstance(data, np.ndarray):
+        return _numpy(device)
+    if _is_cupy_sparse(data):
+        data = data.tocoo().data if data.format == "dia" else data.data
+    if not is_device_array(data):
+        return _numpy(device)
+    device = array_api_compat.device(data) if device is None else device
+    if array_api_compat.is_cupy_array(data):
+        return CupyBackend(device)
+    if array_api_compat.is_torch_array(data):
+        return TorchBackend(device)
+    xp = array_api_compat.array_namespace(data)
+    if "float64" not in xp.__array_namespace_info__().dtypes(device=device):
+        raise RuntimeError(
+            f"Device {device} has no float64, which sums and coefficients need. "
+            "Set backend='numpy' to compute on the host."
+        )
+    return Backend(xp, device)
+
+
+def select_backend(name: str, device: Any, data: Any) -> Backend:
+    """Resolve an estimator's `backend` and `device` for this data. There is never a fallback."""
+    if name == "auto":
+        return backend_of(data, device)
+    if device is None and name == "torch" and array_api_compat.is_torch_array(data):
+        device = data.device
+    elif device is None and name != "numpy" and is_on_cuda(data):
+        device = data.__dlpack_device__()[1]
+    return _MAKERS[name](device)

@@ -1,0 +1,296 @@
+"""The primitives that the Array API standard lacks, each with a portable default."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import array_api_compat
+import numpy as np
+
+# The standard has no static types yet.
+Array: TypeAlias = Any
+DType: TypeAlias = Any
+Namespace: TypeAlias = Any
+
+Item = TypeVar("Item")
+Total = TypeVar("Total")
+
+
+@dataclass(frozen=True)
+class Costs:
+    """A rough model of a machine, from which the solver chooses its methods.
+
+    The figures are constants and not measurements, so that a fit repeats bit for bit. Only their
+    ratios matter.
+    """
+
+    block_bytes: int  # of X in one block
+    block_scores: int  # rows x classes in one block
+    spare_bytes: int  # the most that a Hessian, or a copy of a few columns, may take
+    call: float  # seconds to start one array operation
+    byte: float  # seconds to stream one byte
+    multiply_add: float  # seconds for one, in a large float32 product; float64 takes twice that
+    factorisation: float  # seconds per cubed dimension of a Cholesky factor
+    score: float  # seconds for the loss and residual of one score
+    sparse_entry: float  # seconds to multiply by one stored entry
+
+
+CPU = Costs(
+    block_bytes=3 << 20,
+    block_scores=1 << 16,
+    spare_bytes=1 << 29,
+    call=1e-6,
+    byte=1.4e-11,
+    multiply_add=9e-12,
+    factorisation=7e-12,
+    score=3e-9,
+    sparse_entry=4e-10,
+)
+# From an H100's data sheet, not from timings.
+GPU = Costs(
+    block_bytes=1 << 30,
+    block_scores=1 << 25,
+    spare_bytes=1 << 31,
+    call=1e-5,
+    byte=4e-13,
+    multiply_add=5e-14,
+    factorisation=2e-13,
+    score=4e-11,
+    sparse_entry=1e-11,
+)
+
+
+class Triangle(Protocol):
+    """A Cholesky factor L, applied to each row of a matrix."""
+
+    def forward(self, rows: Array) -> Array:
+        """Return L^-1 applied to each row."""
+
+    def backward(self, rows: Array) -> Array:
+        """Return L^-T applied to each row."""
+
+
+class InvertedTriangle:
+    """Solves by products with L^-1, which every library has and which suit a GPU."""
+
+    def __init__(self, inverse: Array) -> None:
+        self.inverse = inverse
+
+    def forward(self, rows: Array) -> Array:
+        """Return L^-1 applied to each row."""
+        return rows @ self.inverse.T
+
+    def backward(self, rows: Array) -> Array:
+        """Return L^-T applied to each row."""
+        return rows @ self.inverse
+
+
+class Backend:
+    """An array namespace, one of its devices, and what else a fit needs from them."""
+
+    on_host = False  # whether host arrays can be computed on where they lie
+
+    def __init__(self, xp: Namespace, device: Any, costs: Costs = GPU) -> None:
+        self.xp = xp
+        self.device = device
+        self.costs = costs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A module cannot be pickled, and each of a cluster's workers has a device of its own.
+        return type(self), ()
+
+    # Moving data
+
+    def asarray(self, values: Any, dtype: DType = None) -> Array:
+        """Bring host values, or another library's array, to this device."""
+        xp = self.xp
+        if array_api_compat.is_array_api_obj(values) and not isinstance(values, np.generic):
+            if array_api_compat.array_namespace(values) is xp:
+                values = array_api_compat.to_device(values, self.device)
+                return values if dtype is None else xp.astype(values, dtype, copy=False)
+            values = to_numpy(values)
+        return xp.asarray(values, dtype=dtype, device=self.device)
+
+    def read(self, *scalars: Array) -> list[float]:
+        """Fetch several float64 scalars, waiting for the device once."""
+        values: list[float] = to_numpy(self.xp.stack(scalars)).tolist()
+        return values
+
+    def free_bytes(self) -> float:
+        """Return how much more the device can hold."""
+        return float("inf")
+
+    def upload_ahead(self, arrays: Sequence[Array], dtype: DType) -> Iterator[Array]:
+        """Yield each host array on the device, copying the next meanwhile where that is possible."""
+        return (self.asarray(array, dtype) for array in arrays)
+
+    def full(self, shape: int | tuple[int, ...], value: float, dtype: DType = None) -> Array:
+        """Return a constant array, in float64 unless `dtype` is given."""
+        dtype = self.xp.float64 if dtype is None else dtype
+        return self.xp.full(shape, value, dtype=dtype, device=self.device)
+
+    def arange(self, stop: int, dtype: DType = None) -> Array:
+        """Return 0, 1, ..., stop - 1."""
+        return self.xp.arange(stop, dtype=dtype, device=self.device)
+
+    def eye(self, size: int) -> Array:
+        """Return the float64 identity."""
+        return self.xp.eye(size, dtype=self.xp.float64, device=self.device)
+
+    def uniform(self, size: int, seed: int) -> Array:
+        """Return float64 draws from [0, 1), the same on every backend."""
+        return self.asarray(np.random.default_rng(seed).random(size))
+
+    def normal(self, shape: tuple[int, ...], seed: int) -> Array:
+        """Return standard normal float64 draws, the same on every backend."""
+        return self.asarray(np.random.default_rng(seed).standard_normal(shape))
+
+    # Dense algebra
+
+    def compute_dtype(self, dtype: DType) -> DType:
+        """Return the precision in which data of this type is computed on."""
+        xp = self.xp
+        narrow = xp.isdtype(dtype, "real floating") and xp.finfo(dtype).bits <= 32
+        return xp.float32 if narrow else xp.float64
+
+    def itemsize(self, dtype: DType) -> int:
+        """Return the bytes in one float32 or float64."""
+        return 4 if dtype == self.xp.float32 else 8
+
+    def is_packed(self, matrix: Array) -> bool:
+        """Say whether products can use this matrix without copying it."""
+        return True
+
+    def pack(self, matrix: Array, dtype: DType) -> Array:
+        """Return the matrix in a type and a layout that products can use."""
+        return self.xp.astype(matrix, dtype, copy=False)
+
+    def take(self, matrix: Array, indices: Array, axis: int) -> Array:
+        """Gather rows or columns, without copying the rest."""
+        return self.xp.take(matrix, indices, axis=axis)
+
+    def dot(self, left: Array, right: Array) -> Array:
+        """Return the sum of the products of two arrays' entries."""
+        return self.xp.sum(left * right)
+
+    def total(self, values: Array, axis: int | None = None) -> Array:
+        """Sum in float64."""
+        return self.xp.sum(values, axis=axis, dtype=self.xp.float64)
+
+    def times(self, matrix: Array, coef: Array) -> Array:
+        """(rows, columns), (k, columns) -> (k, rows)."""
+        return coef @ matrix.T
+
+    def transposed_times(self, matrix: Array, values: Array) -> Array:
+        """(rows, columns), (k, rows) -> (k, columns)."""
+        return values @ matrix
+
+    def gram(self, matrix: Array) -> Array:
+        """(rows, columns) -> (columns, columns)."""
+        return matrix.T @ matrix
+
+    def scaled_rows(self, matrix: Array, centre: Array, factors: Array) -> Array:
+        """Return (matrix - centre) * factors[j] for each j, side by side, in the factors' type."""
+        xp = self.xp
+        rows = xp.astype(matrix - xp.astype(centre, matrix.dtype), factors.dtype, copy=False)
+        return xp.reshape(factors.T[:, :, None] * rows[:, None, :], (matrix.shape[0], -1))
+
+    def add_diagonal(self, matrix: Array, values: Array) -> Array:
+        """Return matrix + diag(values). The matrix may be overwritten."""
+        return matrix + self.eye(matrix.shape[0]) * values
+
+    def cholesky(self, matrix: Array) -> Triangle | None:
+        """Factor a symmetric float64 matrix, or return None if it is not positive definite."""
+        xp = self.xp
+        try:
+            lower = xp.linalg.cholesky(matrix)
+            inverse = self._invert_triangle(lower)
+        except (np.linalg.LinAlgError, RuntimeError):
+            return None
+        # Some libraries return a wrong factor in place of raising, so multiply it back.
+        diagonal = xp.linalg.diagonal(matrix)
+        error = xp.max(xp.abs(xp.sum(lower * lower, axis=1) - diagonal) / xp.abs(diagonal))
+        error, size = self.read(error, xp.max(xp.abs(inverse)))
+        return InvertedTriangle(inverse) if error < 1e-9 and size < float("inf") else None
+
+    def _invert_triangle(self, lower: Array) -> Array:
+        return self.xp.linalg.inv(lower)
+
+    def class_totals(self, labels: Array, weights: Array | None, n_classes: int) -> Array:
+        """Return the float64 weight of each class."""
+        xp = self.xp
+        classes, totals = self.arange(n_classes, xp.int64)[:, None], self.full(n_classes, 0)
+        step = self.costs.block_scores // n_classes + 1
+        for start in range(0, labels.shape[0], step):
+            rows = slice(start, min(start + step, labels.shape[0]))
+            member = xp.astype(labels[rows] == classes, xp.float32)
+            totals = totals + self.total(member if weights is None else member * weights[rows], 1)
+        return totals
+
+    # Sparse algebra
+
+    @property
+    def sparse(self) -> Any:
+        """The module that plays the part of `scipy.sparse`."""
+        raise TypeError(
+            f"{self.xp.__name__} cannot hold sparse data. Use backend='numpy' or backend='cupy'."
+        )
+
+    def as_csr(self, matrix: Any) -> Any:
+        """Return a sparse matrix as CSR on this device. The given one is never modified."""
+        return self.sparse.csr_matrix(matrix)
+
+    def csr_rows(self, matrix: Any, start: int, stop: int) -> Any:
+        """Return a range of a CSR matrix's rows."""
+        return matrix[start:stop]
+
+    def csr_transpose(self, matrix: Any) -> Any:
+        """Return the transpose, sharing the entries."""
+        return matrix.T
+
+    def csr_like(self, matrix: Any, data: Array) -> Any:
+        """Return a CSR matrix with the same pattern and other values."""
+        return self.sparse.csr_matrix((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+    # Running
+
+    def session(self, n_jobs: int | None = None) -> AbstractContextManager[None]:
+        """Enter the state that computing on this backend needs, and leave it afterwards."""
+        return _quiet()
+
+    def fold(
+        self,
+        function: Callable[[Item], Total],
+        items: Sequence[Item],
+        combine: Callable[[Total, Total], Total],
+    ) -> Total:
+        """Apply a function to each item, and combine the results in the items' order."""
+        return reduce(combine, map(function, items))
+
+    def map(self, function: Callable[[Item], Total], items: Sequence[Item]) -> list[Total]:
+        """Apply a function to each item."""
+        return self.fold(lambda item: [function(item)], items, list.__iadd__)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    # Overflow in a trial step is expected, and is seen in the result.
+    with np.errstate(all="ignore"):
+        yield
+
+
+def to_numpy(array: Array) -> np.ndarray[Any, Any]:
+    """Copy any library's array to the host, unless it is there already."""
+    if isinstance(array, np.ndarray):
+        return array
+    if array_api_compat.is_cupy_array(array):
+        return np.asarray(array.get())
+    if array_api_compat.is_torch_array(array):
+        # NumPy has no bfloat16.
+        array = array.float() if str(array.dtype) == "torch.bfloat16" else array
+        return np.asarray(array.numpy(force=True))
+    if array_api_compat.is_array_api_strict_namespace(array_api_compat.array_namespace(array)):
+        array = array.to_device(array.__array_namespace__().Device("CPU_DEVICE"))
+    return np.asarray(array)

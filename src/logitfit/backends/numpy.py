@@ -1,0 +1,160 @@
+"""NumPy, with SciPy for LAPACK and sparse matrices."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import lru_cache
+from typing import Any
+
+import array_api_compat
+import numpy as np
+import scipy.sparse
+from scipy.linalg import lapack
+
+from logitfit.backends import threads
+from logitfit.backends.base import CPU, Array, Backend, Costs, DType, Item, Total, to_numpy
+
+# `@` keeps the GIL unless its result has more entries than this. `np.dot` always lets it go, but
+# copies an operand that is not contiguous, such as some rows of a Fortran-ordered array.
+_GIL_THRESHOLD = 500
+
+
+class LapackTriangle:
+    """Solves with a Cholesky factor by substitution."""
+
+    def __init__(self, lower: Array) -> None:
+        self.lower = lower
+
+    def forward(self, rows: Array) -> Array:
+        """Return L^-1 applied to each row."""
+        return lapack.dtrtrs(self.lower, rows.T, 1)[0].T
+
+    def backward(self, rows: Array) -> Array:
+        """Return L^-T applied to each row."""
+        return lapack.dtrtrs(self.lower, rows.T, 1, 1)[0].T
+
+
+@lru_cache(maxsize=64)
+def _small_normal(shape: tuple[int, ...], seed: int) -> Array:
+    # Starting a generator takes as long as a small problem's whole Hessian.
+    draws = np.random.default_rng(seed).standard_normal(shape)
+    draws.flags.writeable = False
+    return draws
+
+
+def _compressed(kind: Any, shape: tuple[int, int], data: Array, indices: Array, indptr: Array) -> Any:
+    # SciPy's constructor would copy views of larger arrays.
+    matrix = kind(shape, dtype=data.dtype)
+    matrix.data, matrix.indices, matrix.indptr = data, indices, indptr
+    return matrix
+
+
+class NumpyBackend(Backend):
+    """Cache-sized blocks on several threads."""
+
+    on_host = True
+
+    def __init__(self, costs: Costs = CPU) -> None:
+        super().__init__(np, "cpu", costs)
+
+    def asarray(self, values: Any, dtype: DType = None) -> Array:
+        if not isinstance(values, np.ndarray) and array_api_compat.is_array_api_obj(values):
+            values = to_numpy(values)
+        return np.asarray(values, dtype)
+
+    def read(self, *scalars: Array) -> list[float]:
+        return list(map(float, scalars))
+
+    def normal(self, shape: tuple[int, ...], seed: int) -> Array:
+        return _small_normal(shape, seed) if shape[0] * shape[-1] < 4096 else super().normal(shape, seed)
+
+    def compute_dtype(self, dtype: DType) -> DType:
+        return np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64
+
+    def is_packed(self, matrix: Array) -> bool:
+        strides = matrix.strides
+        return bool(matrix.itemsize in strides and min(strides) > 0 and matrix.flags.aligned)
+
+    def pack(self, matrix: Array, dtype: DType) -> Array:
+        return matrix.astype(dtype, copy=not self.is_packed(matrix))
+
+    def take(self, matrix: Array, indices: Array, axis: int) -> Array:
+        # np.take first copies the whole of an array that is not in C order.
+        if matrix.flags.c_contiguous:
+            return matrix.take(indices, axis)
+        return matrix[:, indices] if axis else matrix[indices]
+
+    def dot(self, left: Array, right: Array) -> Array:
+        return np.vdot(left, right)
+
+    def total(self, values: Array, axis: int | None = None) -> Array:
+        return np.add.reduce(values, axis, np.float64)
+
+    def times(self, matrix: Array, coef: Array) -> Array:
+        return np.dot(coef, matrix.T) if matrix.flags.forc else coef @ matrix.T
+
+    def transposed_times(self, matrix: Array, values: Array) -> Array:
+        if matrix.flags.forc:
+            return np.dot(values, matrix)
+        copies = _GIL_THRESHOLD // (len(values) * matrix.shape[1]) + 1
+        whole = len(matrix) // copies * copies
+        if copies == 1 or not whole:
+            return values @ matrix
+        stacked = values[:, :whole].reshape(len(values), copies, -1).swapaxes(0, 1)
+        pieces = stacked @ matrix[:whole].reshape(copies, -1, matrix.shape[1])
+        return pieces.sum(axis=0) + values[:, whole:] @ matrix[whole:]
+
+    def gram(self, matrix: Array) -> Array:
+        return np.dot(matrix.T, matrix)
+
+    def scaled_rows(self, matrix: Array, centre: Array, factors: Array) -> Array:
+        # Casting first is faster, and is safe because no column's mean dwarfs its spread.
+        rows = matrix.astype(factors.dtype)
+        rows -= centre.astype(factors.dtype)
+        if len(factors) > 1:
+            return np.einsum("ji,ip->ijp", factors, rows, order="C").reshape(len(rows), -1)
+        rows *= factors.T
+        return rows
+
+    def add_diagonal(self, matrix: Array, values: Array) -> Array:
+        matrix.flat[:: len(matrix) + 1] += values
+        return matrix
+
+    def cholesky(self, matrix: Array) -> LapackTriangle | None:
+        lower, failure = lapack.dpotrf(matrix.T, 1, 0)
+        # A NaN anywhere reaches the last pivot.
+        return LapackTriangle(lower) if not failure and lower[-1, -1] < np.inf else None
+
+    def class_totals(self, labels: Array, weights: Array | None, n_classes: int) -> Array:
+        return np.bincount(labels, weights, n_classes).astype(np.float64, copy=False)
+
+    @property
+    def sparse(self) -> Any:
+        return scipy.sparse
+
+    def as_csr(self, matrix: Any) -> Any:
+        matrix = (matrix if scipy.sparse.issparse(matrix) else matrix.get()).tocsr()
+        return self.csr_rows(matrix, 0, matrix.shape[0])
+
+    def csr_rows(self, matrix: Any, start: int, stop: int) -> Any:
+        indptr = matrix.indptr[start : stop + 1]
+        entries = slice(indptr[0], indptr[-1])
+        parts = matrix.data[entries], matrix.indices[entries], indptr - indptr[0]
+        return _compressed(scipy.sparse.csr_array, (stop - start, matrix.shape[1]), *parts)
+
+    def csr_transpose(self, matrix: Any) -> Any:
+        parts = matrix.data, matrix.indices, matrix.indptr
+        return _compressed(scipy.sparse.csc_array, matrix.shape[::-1], *parts)
+
+    def csr_like(self, matrix: Any, data: Array) -> Any:
+        return _compressed(scipy.sparse.csr_array, matrix.shape, data, matrix.indices, matrix.indptr)
+
+    def session(self, n_jobs: int | None = None) -> AbstractContextManager[None]:
+        return threads.Session(n_jobs)
+
+    def fold(
+        self,
+        function: Callable[[Item], Total],
+        items: Sequence[Item],
+        combine: Callable[[Total, Total], Total],
+    ) -> Total:
+        return threads.fold(function, items, combine)

@@ -1,0 +1,8 @@
+"""Rows of data. A block does algebra on some rows; a source sums a function over its blocks."""
+
+from logitfit.data.block import Block, Layout, Matrix
+from logitfit.data.dense import Dense
+from logitfit.data.source import MemorySource, Source
+from logitfit.data.sparse import Sparse
+
+__all__ = ["Block", "Dense", "Layout", "Matrix", "MemorySource", "Source", "Sparse"]

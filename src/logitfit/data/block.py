@@ -1,0 +1,121 @@
+"""Some rows of a training set, and the size and cost of a whole one."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeAlias
+
+from logitfit.backends import Array, Backend, DType
+from logitfit.data.dense import Dense, even_cuts
+from logitfit.data.sparse import Sparse
+
+Matrix: TypeAlias = Dense | Sparse
+
+
+@dataclass(slots=True)
+class Block:
+    """Rows of X, with what belongs to each. Weights and offsets are in the precision of X."""
+
+    X: Matrix
+    labels: Array  # (rows,)
+    weights: Array | None = None  # (rows,)
+    offset: Array | None = None  # (scores, rows)
+    start: int = 0  # the first row's place in the data; it seeds this block's samples
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows there are."""
+        return int(self.labels.shape[0])
+
+    def with_matrix(self, X: Matrix) -> "Block":
+        """Return the same rows with other columns, or in another precision."""
+        weights, offset = self.weights, self.offset
+        if X.dtype != self.X.dtype:
+            astype = X.backend.xp.astype
+            weights, offset = (v if v is None else astype(v, X.dtype) for v in (weights, offset))
+        return Block(X, self.labels, weights, offset, self.start)
+
+    def load(self) -> "Block":
+        """Make the rows ready for several products."""
+        X = self.X.load()
+        return self if X is self.X else Block(X, self.labels, self.weights, self.offset, self.start)
+
+    def weigh(self, values: Array) -> Array:
+        """Multiply (..., rows) by the weights."""
+        return values if self.weights is None else values * self.weights
+
+    def reweighted(self, factors: Array) -> "Block":
+        """Return the rows with their weights multiplied by `factors`."""
+        weights = self.X.backend.xp.astype(self.weigh(factors), self.X.dtype, copy=False)
+        return Block(self.X, self.labels, weights, self.offset, self.start)
+
+    def take(self, indices: Array) -> "Block":
+        """Return the given rows."""
+        take = self.X.backend.xp.take
+        return Block(
+            self.X.take_rows(indices),
+            take(self.labels, indices),
+            None if self.weights is None else take(self.weights, indices),
+            None if self.offset is None else take(self.offset, indices, axis=1),
+            self.start,
+        )
+
+    def split(self, most_rows: int, *, for_cache: bool) -> list["Block"]:
+        """Cut into blocks that share this one's memory."""
+        edges = self.X.cuts(most_rows) if for_cache else even_cuts(self.n_rows, most_rows)
+        if len(edges) == 2:
+            return [self]
+        return [
+            Block(
+                self.X.slice_rows(start, stop),
+                self.labels[start:stop],
+                None if self.weights is None else self.weights[start:stop],
+                None if self.offset is None else self.offset[:, start:stop],
+                self.start + start,
+            )
+            for start, stop in pairwise(edges)
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """How big a data set is and how it is stored, which is all that its costs depend on."""
+
+    n_rows: int
+    n_columns: int
+    entries: int
+    dtype: DType
+    is_sparse: bool
+
+    @classmethod
+    def of(cls, X: Matrix) -> "Layout":
+        """Describe one matrix."""
+        return cls(*X.shape, X.entries, X.dtype, X.is_sparse)
+
+    def __add__(self, other: "Layout") -> "Layout":
+        rows, entries = self.n_rows + other.n_rows, self.entries + other.entries
+        return Layout(rows, self.n_columns, entries, self.dtype, self.is_sparse and other.is_sparse)
+
+    def nbytes(self, backend: Backend) -> int:
+        """Return the memory that a copy would take."""
+        return self.entries * (backend.itemsize(self.dtype) + 4 * self.is_sparse)
+
+    def product_seconds(self, backend: Backend, n_vectors: int) -> float:
+        """Estimate the time to multiply by some vectors."""
+        costs = backend.costs
+        if self.is_sparse:
+            return self.entries * costs.sparse_entry * (0.6 + 0.4 * n_vectors)
+        arithmetic = 0 if n_vectors == 1 else (n_vectors + 6) * costs.multiply_add / 2
+        return self.entries * backend.itemsize(self.dtype) * (costs.byte + arithmetic / 2)
+
+    def gram_seconds(self, backend: Backend, n_factors: int) -> float:
+        """Estimate the time of a float32 Gram matrix of all rows."""
+        costs, entries = backend.costs, n_factors * self.entries
+        if self.is_sparse:
+            return costs.sparse_entry * entries * (40 + 5 * entries / self.n_rows)
+        return entries * (40 * costs.byte + n_factors * self.n_columns * costs.multiply_add / 2)
+
+    def kernel_seconds(self, backend: Backend) -> float:
+        """Estimate the time to multiply every row by every other, in float64."""
+        if self.is_sparse:
+            return self.entries * backend.costs.sparse_entry * (60 + self.n_rows / 2)
+        return self.entries * (60 * backend.costs.byte + self.n_rows * backend.costs.multiply_add)

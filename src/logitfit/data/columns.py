@@ -1,0 +1,138 @@
+"""Facts about columns: where they lie, how much they vary, and whether they are finite."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from logitfit.backends import Array, to_numpy
+from logitfit.data.block import Block, Matrix
+from logitfit.data.sampling import draw
+from logitfit.data.source import Results, Source
+
+# A column is shifted if its mean is this many times its spread, in float32 and in float64.
+_DWARFS = {4: 16.0, 8: 1000.0}
+# A column is rescaled if its spread is beyond this or its inverse, where squares leave float32.
+_EXTREME = 2.0**40
+
+
+class NonFiniteError(ValueError):
+    """X holds NaN or infinity."""
+
+    def __init__(self, column: int, is_nan: bool) -> None:
+        super().__init__(column, is_nan)
+        self.column = column
+        self.is_nan = is_nan
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Columns are computed on as (X - shift) / scale. `centre` is roughly their mean then."""
+
+    shift: Array | None
+    scale: Array | None
+    centre: Array
+
+
+def _glimpse(block: Block) -> Results:
+    """Return a block's weight, one of its rows, and a few rows' mean and mean distance from it."""
+    backend, xp, (n_rows, n_columns) = block.X.backend, block.X.backend.xp, block.X.shape
+    size = min(n_rows, max(16, min(128, (1 << 18) * n_rows // max(block.X.entries, 1))))
+    if block.weights is None:
+        rows, weight = backend.arange(size) * n_rows // size, backend.full((), n_rows)
+    else:
+        rows, weight = draw(backend, block.weights, size, 0)[0], backend.total(block.weights)
+    few = block.X.take_rows(rows).astype(xp.float64).load()
+    first = few.slice_rows(0, 1).to_dense()[0, :]
+    away, mean = few.reframed(first, None).load(), backend.full((1, size), 1 / size)
+    distance = away.apply(xp.abs).transposed_times(mean)
+    return weight, first, away.transposed_times(mean)[0, :], distance[0, :]
+
+
+def _heavier(left: Results, right: Results) -> Results:
+    return left if left[0] >= right[0] else right
+
+
+def survey(source: Source, *, rescale: bool = True) -> Frame:
+    """Find, from a few rows, a frame in which no column's origin or unit costs digits.
+
+    A column whose mean dwarfs its spread does so in nearly every row, so a few rows show it. The
+    shift is one of the column's own values, which makes a constant column exactly zero.
+    """
+    backend, xp, preview = source.backend, source.backend.xp, source.preview
+    _, first, away, spread = preview.sum_large(_glimpse, preview.layout.n_rows, _heavier, reads=0)
+    dwarfed = xp.abs(first) > _DWARFS[backend.itemsize(source.layout.dtype)] * spread
+    extreme = (spread > _EXTREME) | ((spread < 1 / _EXTREME) & (spread > 0))
+    n_dwarfed, n_extreme = backend.read(backend.total(dwarfed), backend.total(extreme))
+    shift, scale, centre = None, None, first + away
+    if n_dwarfed:
+        shift, centre = xp.where(dwarfed, first, 0.0), xp.where(dwarfed, away, centre)
+    if n_extreme and rescale:
+        # A power of two divides exactly.
+        scale = xp.where(extreme & xp.isfinite(spread), 2.0 ** xp.floor(xp.log2(spread)), 1.0)
+        centre = centre / scale
+    return Frame(shift, scale, centre)
+
+
+def weights_row(block: Block) -> Array:
+    """Return the weights as (1, rows)."""
+    return block.weigh(block.X.backend.full((1, block.n_rows), 1, block.X.dtype))
+
+
+def _power_sums(block: Block) -> Results:
+    xp = block.X.backend.xp
+    block = block.with_matrix(block.X.astype(xp.float64).load().canonical())
+    weights = weights_row(block)
+    squares = block.X.apply(xp.square).transposed_times(weights)
+    return xp.sum(weights), block.X.transposed_times(weights)[0, :], squares[0, :]
+
+
+def mean_and_variance(source: Source) -> tuple[Array, Array]:
+    """Return the weighted moments of columns whose means do not dwarf their spreads."""
+    weight, sums, squares = source.sum(_power_sums)
+    mean = sums / weight
+    return mean, source.backend.xp.maximum(squares / weight - mean * mean, 0.0)
+
+
+def _absolute_sums(block: Block) -> Results:
+    X, weights = block.X, weights_row(block)
+    xp = X.backend.xp
+    powers = X, X.apply(xp.abs), X.apply(xp.square)
+    return X.backend.total(weights), *(power.transposed_times(weights)[0, :] for power in powers)
+
+
+def magnitudes_and_support(source: Source) -> tuple[Array, Array]:
+    """Estimate by how much each column departs from its usual value, and in what share of rows.
+
+    For an indicator of a rare category, these are 1 and the category's frequency.
+    """
+    xp = source.backend.xp
+    weight, sums, absolutes, squares = source.sum(_absolute_sums)
+    variance = xp.maximum(squares / weight - (sums / weight) ** 2, 0.0)
+    departure = xp.minimum(absolutes / weight, xp.sqrt(variance)) + 1e-300
+    return variance / departure, departure**2 / (variance + 1e-300)
+
+
+def count_non_finite(X: Matrix) -> Results:
+    """Return how many NaNs and how many infinities each column has."""
+    xp = X.backend.xp
+    ones = X.backend.full((1, X.shape[0]), 1, X.dtype)
+
+    def flag(test: str, values: Array) -> Array:
+        return xp.astype(getattr(xp, test)(values), X.dtype)
+
+    return tuple(X.apply(partial(flag, test)).transposed_times(ones) for test in ("isnan", "isinf"))
+
+
+def _count_in_block(block: Block) -> Results:
+    return count_non_finite(block.X)
+
+
+def raise_if_counted(counts: Results) -> None:
+    """Raise NonFiniteError for the first column that `count_non_finite` found."""
+    for count, is_nan in zip(map(to_numpy, counts), (True, False), strict=True):
+        if count.any():
+            raise NonFiniteError(int(count[0].nonzero()[0][0]), is_nan)
+
+
+def check_finite(source: Source) -> None:
+    """Scan the data for NaN and infinity. This is for after a pass's sums have shown one."""
+    raise_if_counted(source.sum(_count_in_block))

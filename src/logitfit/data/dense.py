@@ -1,0 +1,177 @@
+"""Rows of a dense matrix."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import pairwise
+from operator import add
+
+from logitfit.backends import Array, Backend, DType
+
+
+def even_cuts(size: int, most: int) -> list[int]:
+    """Return the edges of equal pieces of at most `most`, in a number that threads can share."""
+    count = -(-size // max(most, 1))
+    count = min(size, count + count % 2) if count > 1 else 1
+    return [size * piece // count for piece in range(count + 1)]
+
+
+def add_each(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, ...]:
+    """Add two tuples of results."""
+    return tuple(map(add, left, right))
+
+
+@dataclass(slots=True)
+class Dense:
+    """Stands for (values[rows][:, columns] - shift) / scale, in `dtype`.
+
+    Nothing is gathered or converted until a piece is loaded, so the user's array is never copied
+    whole, whatever its type or layout.
+    """
+
+    backend: Backend
+    values: Array
+    dtype: DType
+    rows: Array | None = None
+    columns: Array | None = None
+    shift: Array | None = None
+    scale: Array | None = None
+    loaded: bool = False
+
+    is_sparse = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows and columns."""
+        n_rows, n_columns = self.values.shape
+        return (
+            n_rows if self.rows is None else self.rows.shape[0],
+            n_columns if self.columns is None else self.columns.shape[0],
+        )
+
+    @property
+    def entries(self) -> int:
+        """How many numbers a product reads."""
+        n_rows, n_columns = self.shape
+        return n_rows * n_columns
+
+    def cuts(self, most_rows: int) -> list[int]:
+        """Return the edges of blocks that fit the cache."""
+        n_rows, n_columns = self.shape
+        row_bytes = n_columns * self.backend.itemsize(self.dtype)
+        return even_cuts(n_rows, min(most_rows, self.backend.costs.block_bytes // row_bytes))
+
+    def slice_rows(self, start: int, stop: int) -> "Dense":
+        """Return a range of rows."""
+        if self.rows is not None:
+            return replace(self, rows=self.rows[start:stop])
+        values = self.values[start:stop, :]
+        return Dense(self.backend, values, self.dtype, None, self.columns, self.shift, self.scale)
+
+    def take_rows(self, indices: Array) -> "Dense":
+        """Return the given rows."""
+        rows = indices if self.rows is None else self.backend.xp.take(self.rows, indices)
+        return Dense(self.backend, self.values, self.dtype, rows, self.columns, self.shift, self.scale)
+
+    def take_columns(self, indices: Array) -> "Dense":
+        """Return the given columns."""
+        take = self.backend.xp.take
+        columns = indices if self.columns is None else take(self.columns, indices)
+        shift, scale = (v if v is None else take(v, indices) for v in (self.shift, self.scale))
+        return Dense(self.backend, self.values, self.dtype, self.rows, columns, shift, scale)
+
+    def reframed(self, shift: Array | None, scale: Array | None) -> "Dense":
+        """Return (self - shift) / scale."""
+        if self.shift is not None or self.scale is not None:
+            return self.load().reframed(shift, scale)
+        return Dense(self.backend, self.values, self.dtype, self.rows, self.columns, shift, scale)
+
+    def astype(self, dtype: DType) -> "Dense":
+        """Return the matrix in another precision."""
+        return self if dtype == self.dtype else replace(self, dtype=dtype, loaded=False)
+
+    def load(self) -> "Dense":
+        """Carry out the gathers and conversions, of which there are usually none."""
+        if self.loaded:
+            return self
+        backend, values = self.backend, self.values
+        if self.rows is not None:
+            values = backend.take(values, self.rows, 0)
+        if self.columns is not None:
+            values = backend.take(values, self.columns, 1)
+        values = backend.pack(values, self.dtype)
+        if self.shift is not None:
+            values = values - backend.xp.astype(self.shift, self.dtype, copy=False)
+        if self.scale is not None:
+            values = values / backend.xp.astype(self.scale, self.dtype, copy=False)
+        return Dense(backend, values, self.dtype, loaded=True)
+
+    def _pieces(self, most_rows: int) -> Iterator[tuple[slice, Array]]:
+        n_rows = self.shape[0]
+        if n_rows <= most_rows:
+            yield slice(None), self.load().values
+            return
+        for start, stop in pairwise(even_cuts(n_rows, most_rows)):
+            yield slice(start, stop), self.slice_rows(start, stop).load().values
+
+    def to_dense(self) -> Array:
+        """Return the entries as an array."""
+        return self.load().values
+
+    def canonical(self) -> "Dense":
+        """Return the matrix with each entry stored once, as it is already."""
+        return self
+
+    def apply(self, function: Callable[[Array], Array]) -> "Dense":
+        """Apply an elementwise function that keeps zero."""
+        return Dense(self.backend, function(self.to_dense()), self.dtype, loaded=True)
+
+    def times(self, coef: Array) -> Array:
+        """(k, columns) -> (k, rows)."""
+        backend = self.backend
+        if self.loaded:
+            return backend.times(self.values, coef)
+        most_rows = backend.costs.block_bytes // (self.values.shape[1] * 8) + 1
+        products = [backend.times(values, coef) for _, values in self._pieces(most_rows)]
+        return backend.xp.concat(products, axis=1)
+
+    def transposed_times(self, values: Array) -> Array:
+        """(k, rows) -> (k, columns), in float64."""
+        xp = self.backend.xp
+        product = self.backend.transposed_times(self.to_dense(), values)
+        return xp.astype(product, xp.float64, copy=False)
+
+    def gram(self, factors: Array, centre: Array) -> tuple[Array, ...]:
+        """Return Z'Z and Z'F in float64, for rows Z_i = F_i (x) (x_i - centre) and F = factors'.
+
+        The products run in the precision of `factors`, which has shape (j, rows). Centring comes
+        first, since doing it afterwards by algebra would cancel the digits of a float32 product.
+        """
+        backend, xp = self.backend, self.backend.xp
+        width = factors.shape[0] * self.shape[1]
+
+        def of_piece(rows: slice, values: Array) -> tuple[Array, ...]:
+            scaled = backend.scaled_rows(values, centre, factors[:, rows])
+            sides = backend.transposed_times(scaled, factors[:, rows])
+            square = xp.astype(backend.gram(scaled), xp.float64, copy=False)
+            return square, xp.astype(sides, xp.float64, copy=False).T
+
+        # A product of fewer rows than columns would take less time than adding up its result.
+        most_rows = max(backend.costs.block_bytes // (16 * width), 2 * width)
+        return reduce(add_each, (of_piece(*piece) for piece in self._pieces(most_rows)))
+
+    def kernel(self, centre: Array, scale: Array) -> Array:
+        """Return Z Z' in float64, for Z = (self - centre) * scale."""
+        backend, xp = self.backend, self.backend.xp
+        n_rows, n_columns = self.shape
+        everything = backend.arange(n_columns)
+
+        def of_columns(edges: tuple[int, int]) -> Array:
+            span = slice(*edges)
+            values = self.take_columns(everything[span]).astype(xp.float64).to_dense()
+            values = values - centre[span]
+            values *= scale[span]
+            return backend.gram(values.T)
+
+        most = max(backend.costs.block_bytes // (16 * n_rows), n_rows)
+        return backend.fold(of_columns, list(pairwise(even_cuts(n_columns, most))), add)

@@ -1,0 +1,57 @@
+"""Weighted samples of rows. A sum over a sample estimates the sum over all rows without bias."""
+
+from dataclasses import replace
+from functools import partial
+
+from logitfit.backends import Array, Backend
+from logitfit.data.block import Block
+from logitfit.data.source import Source
+
+
+def spread(backend: Backend, n_rows: int, size: int, seed: int) -> Array:
+    """Draw one row from each of `size` equal runs: sorted or patterned rows do no harm."""
+    xp = backend.xp
+    places = (backend.arange(size, xp.float64) + backend.uniform(size, seed)) * (n_rows / size)
+    return xp.minimum(xp.astype(places, xp.int64), n_rows - 1)
+
+
+def draw(backend: Backend, importance: Array, size: int, seed: int) -> tuple[Array, Array]:
+    """Draw rows in proportion to their importance. Return them, and the weight that each stands for.
+
+    There is one draw from each of `size` runs of equal importance, so an important row is never
+    missed. The size is fixed, so a device need not report how many rows were taken.
+    """
+    xp = backend.xp
+    importance = xp.astype(importance, xp.float64) + 1e-300
+    running = xp.cumulative_sum(importance)
+    run = running[-1] / size
+    places = (backend.arange(size, xp.float64) + backend.uniform(size, seed)) * run
+    rows = xp.minimum(xp.searchsorted(running, places), importance.shape[0] - 1)
+    return rows, run / xp.take(importance, rows)
+
+
+def sample_block(fraction: float, class_boost: Array | None, block: Block) -> Block:
+    """Draw a fraction of the rows: half of them evenly, and half by weight times `class_boost`."""
+    backend, xp, n_rows = block.X.backend, block.X.backend.xp, block.n_rows
+    size = max(1, round(fraction * n_rows))
+    if class_boost is None and block.weights is None:
+        rows = spread(backend, n_rows, size, block.start)
+        return block.take(rows).reweighted(backend.full(size, n_rows / size))
+    importance = block.weights
+    if class_boost is not None:
+        importance = block.weigh(xp.take(class_boost, xp.astype(block.labels, xp.int64)))
+    importance = importance + backend.total(importance) / n_rows
+    rows, stands_for = draw(backend, importance, size, block.start)
+    return block.take(rows).reweighted(stands_for)
+
+
+def sample(source: Source, size: int, class_boost: Array | None) -> Source:
+    """Return about `size` rows, or as many as are cheap to reach."""
+    preview = source.preview
+    layout = preview.layout
+    if size >= layout.n_rows:
+        return preview
+    fraction = size / layout.n_rows
+    smaller = replace(layout, n_rows=size, entries=int(fraction * layout.entries))
+    drawn = preview.map(partial(sample_block, fraction, class_boost), smaller)
+    return drawn.compact(source.copy_allowance())

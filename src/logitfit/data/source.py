@@ -1,0 +1,160 @@
+"""Sources of blocks. A pass is: run a function on each block, and combine the results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+from typing import Any, TypeAlias
+
+from logitfit.backends import Array, Backend, DType
+from logitfit.data.block import Block, Layout
+from logitfit.data.dense import add_each
+
+Results: TypeAlias = tuple[Any, ...]
+Combine: TypeAlias = Callable[[Results, Results], Results]
+
+# A subset is copied only if it is at most this share of the data, or a few blocks.
+COPY_SHARE = 0.04
+
+
+@dataclass
+class Meter:
+    """Counts the entries that a fit has read, on the data and on every part of it."""
+
+    entries: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    """What to compute on each block, and how to cut the rows into blocks."""
+
+    function: Callable[[Block], Results]
+    combine: Combine
+    most_rows: int
+    for_cache: bool  # small blocks, loaded for the function; else large ones, left to it
+
+    def on_block(self, block: Block) -> Results:
+        """Compute one block's results."""
+        return self.function(block.load() if self.for_cache else block)
+
+    def on_parts(self, parts: Sequence[Block], splits: dict[Any, list[Block]]) -> Results:
+        """Combine the results of some parts. `splits` keeps their blocks for the next pass."""
+        key = self.most_rows, self.for_cache
+        if key not in splits:
+            splits[key] = [b for p in parts for b in p.split(key[0], for_cache=self.for_cache)]
+        return parts[0].X.backend.fold(self.on_block, splits[key], self.combine)
+
+
+class Source(ABC):
+    """A data set in parts. Functions given to it must be picklable and must not read the device."""
+
+    backend: Backend
+    layout: Layout
+    meter: Meter
+
+    @abstractmethod
+    def run(self, job: Pass) -> Results:
+        """Make one pass."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Block], Block], layout: Layout | None = None) -> "Source":
+        """Transform each part. `layout` describes the result, if it differs."""
+
+    def compact(self, most_bytes: float) -> "Source":
+        """Copy a subset into memory of its own, if it is small and that makes passes faster."""
+        return self
+
+    @property
+    def preview(self) -> "Source":
+        """Rows that are cheap to reach and stand for all, from which samples are drawn."""
+        return self
+
+    def whole(self) -> Block | None:
+        """Return all rows as one block, if they lie together in memory."""
+        return None
+
+    def sum(
+        self, function: Callable[[Block], Results], n_scores: int = 1, combine: Combine = add_each
+    ) -> Results:
+        """Combine a function's results over blocks that fit the cache with `n_scores` for each row."""
+        self.meter.entries += self.layout.entries
+        scores = self.backend.costs.block_scores
+        # Products with many scores need some hundreds of rows to run at full speed.
+        return self.run(Pass(function, combine, max(scores // n_scores, scores >> 7), True))
+
+    def sum_large(
+        self,
+        function: Callable[[Block], Results],
+        most_rows: int,
+        combine: Combine = add_each,
+        *,
+        reads: float = 1,
+    ) -> Results:
+        """Like `sum`, on blocks that are not loaded. The function reads X `reads` times."""
+        self.meter.entries += reads * self.layout.entries
+        return self.run(Pass(function, combine, most_rows, False))
+
+    def astype(self, dtype: DType) -> "Source":
+        """Return the data in another precision, converted block by block."""
+        return self.map(partial(_astype, dtype), replace(self.layout, dtype=dtype))
+
+    def reframed(self, shift: Array | None, scale: Array | None) -> "Source":
+        """Return (X - shift) / scale."""
+        if shift is None and scale is None:
+            return self
+        allowance = min(self.copy_allowance(), self.backend.costs.block_bytes)
+        return self.map(partial(_reframed, shift, scale)).compact(allowance)
+
+    def take_columns(self, indices: Array) -> "Source":
+        """Return some of the columns."""
+        layout, count = self.layout, indices.shape[0]
+        narrow = replace(layout, n_columns=count, entries=layout.entries * count // layout.n_columns)
+        allowance = max(self.copy_allowance(), self.backend.costs.spare_bytes // 8)
+        return self.map(partial(_take_columns, indices), narrow).compact(allowance)
+
+    def copy_allowance(self) -> float:
+        """Return the bytes that a copy of a subset may take."""
+        share = COPY_SHARE * self.layout.nbytes(self.backend)
+        return max(share, min(2 * self.backend.costs.block_bytes, 1 << 24))
+
+
+def _astype(dtype: DType, block: Block) -> Block:
+    return block.with_matrix(block.X.astype(dtype))
+
+
+def _reframed(shift: Array | None, scale: Array | None, block: Block) -> Block:
+    return block.with_matrix(block.X.reframed(shift, scale))
+
+
+def _take_columns(indices: Array, block: Block) -> Block:
+    return block.with_matrix(block.X.take_columns(indices))
+
+
+class MemorySource(Source):
+    """Rows that the device can address: an array, or a mapped file."""
+
+    def __init__(self, parts: Sequence[Block], meter: Meter | None = None) -> None:
+        self.parts = parts
+        self.backend = parts[0].X.backend
+        self.layout = reduce(add, [Layout.of(part.X) for part in parts])
+        self.meter = meter or Meter()
+        self._splits: dict[Any, list[Block]] = {}
+
+    def run(self, job: Pass) -> Results:
+        return job.on_parts(self.parts, self._splits)
+
+    def map(self, function: Callable[[Block], Block], layout: Layout | None = None) -> Source:
+        return MemorySource(self.backend.map(function, self.parts), self.meter)
+
+    def whole(self) -> Block | None:
+        return self.parts[0] if len(self.parts) == 1 else None
+
+    def compact(self, most_bytes: float) -> Source:
+        size = self.layout.nbytes(self.backend)
+        if size > most_bytes:
+            return self
+        parts = self.parts
+        if len(parts) == 1 and size > self.backend.costs.block_bytes:
+            parts = parts[0].split(-(-self.layout.n_rows // 2), for_cache=False)
+        return MemorySource(self.backend.map(Block.load, parts), self.meter)

@@ -1,0 +1,1 @@
+"""scikit-learn's protocol: check input, encode labels, warn, and set attributes."""

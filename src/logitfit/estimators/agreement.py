@@ -1,0 +1,88 @@
+"""Compares predicted labels with true ones, on the device that holds them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from logitfit.backends import NUMPY, Array, Backend, backend_of, is_device_array, to_numpy
+from logitfit.estimators import inputs, labels
+from logitfit.fitting.settings import HostArray
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A vector of labels, as sorted classes and each label's number."""
+
+    classes: HostArray
+    codes: Array
+
+    @classmethod
+    def of(cls, y: Any, name: str, backend: Backend) -> "Encoded":
+        """Check and encode labels, and bring their numbers to a backend."""
+        y = labels.check_labels(y, "A metric", name, warn=False)
+        if not y.shape[0]:
+            raise ValueError(f"Found empty input array: {name} needs at least 1 sample.")
+        classes, codes = labels.encode(y)
+        return cls(classes, backend.asarray(codes))
+
+    def numbered_by(self, classes: list[Any], backend: Backend) -> Array:
+        """Return each label's place in another list, or the list's length if it is not there."""
+        places = {label: place for place, label in enumerate(classes)}
+        table = [places.get(label, len(classes)) for label in self.classes.tolist()]
+        if table == list(range(len(table))):
+            return self.codes
+        xp = backend.xp
+        return xp.take(backend.asarray(table, xp.int32), xp.astype(self.codes, xp.int64))
+
+
+def common_backend(**arrays: Any) -> Backend:
+    """Return the backend of whichever arrays are not NumPy's. They must share a device."""
+    backends = [backend_of(array) for array in arrays.values() if is_device_array(array)]
+    backend = min(backends, key=lambda backend: backend.on_host, default=NUMPY)
+    for name, array in arrays.items():
+        inputs.check_device(name, array, backend)
+    return backend
+
+
+def weights_for(sample_weight: Any, n_rows: int, backend: Backend) -> Array | None:
+    """Return checked weights, or None."""
+    if sample_weight is None:
+        return None
+    weights, most = inputs.check_weights(sample_weight, n_rows, backend)
+    if not most:
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+    return weights
+
+
+class Agreement:
+    """True and predicted labels, numbered alike. Labels outside `classes` share one last number."""
+
+    def __init__(self, y_true: Any, y_pred: Any, sample_weight: Any, classes: Any = None) -> None:
+        self.backend = backend = common_backend(y_true=y_true, y_pred=y_pred, sample_weight=sample_weight)
+        true, predicted = Encoded.of(y_true, "y_true", backend), Encoded.of(y_pred, "y_pred", backend)
+        n_rows = true.codes.shape[0]
+        inputs.check_length("y_pred", predicted.codes.shape[0], n_rows, "y_true")
+        try:
+            self.seen = sorted({*true.classes.tolist(), *predicted.classes.tolist()})
+        except TypeError as error:
+            raise ValueError("Mix of label input types (string and number).") from error
+        self.classes = self.seen if classes is None else as_list(classes)
+        self.true = true.numbered_by(self.classes, backend)
+        self.predicted = predicted.numbered_by(self.classes, backend)
+        self.weights = weights_for(sample_weight, n_rows, backend)
+
+    def accuracy(self, *, normalize: bool = True) -> float:
+        """Return the share, or else the total weight, of the rows that agree."""
+        backend, xp, agree = self.backend, self.backend.xp, self.true == self.predicted
+        if self.weights is None:
+            right, total = float(xp.count_nonzero(agree)), float(agree.shape[0])
+        else:
+            right, total = backend.read(backend.total(xp.where(agree, self.weights, 0.0)), backend.total(self.weights))
+        return right / total if normalize else right
+
+
+def as_list(classes: Any) -> list[Any]:
+    """Return a user's list of labels as Python values."""
+    listed: list[Any] = to_numpy(classes).tolist() if is_device_array(classes) else list(classes)
+    if not listed or len(set(listed)) < len(listed):
+        raise ValueError(f"labels must hold at least one label, and each only once. Got {listed}.")
+    return listed

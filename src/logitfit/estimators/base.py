@@ -1,0 +1,139 @@
+"""What every estimator shares: taking data in, predicting, and keeping a fit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression as SklearnLogisticRegression
+from sklearn.utils import Tags
+from sklearn.utils.validation import validate_data
+
+from logitfit import prediction
+from logitfit.backends import NUMPY, Array, backend_of, is_device_array, select_backend, to_numpy
+from logitfit.estimators import inputs, intake, labels, messages, parameters
+from logitfit.estimators.agreement import Agreement
+from logitfit.fitting import Fit, Model, Stop
+from logitfit.fitting.settings import HostArray
+
+
+class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A logistic model. Subclasses say how it is fitted."""
+
+    backend: str
+    device: Any
+    n_jobs: int | None
+    classes_: HostArray
+    coef_: HostArray
+    intercept_: HostArray
+    n_features_in_: int
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @property
+    def _names(self) -> Any:
+        return self.__dict__.get("feature_names_in_")
+
+    def _check_features(self, X: Any, *, reset: bool, least_rows: int = 1) -> Any:
+        """Check X, and record its width and names or compare them with those recorded."""
+        values = inputs.check_features(X, least_rows)
+        if values is X and self._names is None and (reset or X.shape[1] == self.n_features_in_):
+            # There are no names, so scikit-learn's check would cost more than a small prediction.
+            self.n_features_in_ = X.shape[1]
+        else:
+            named = inputs.frames.as_frame(X)
+            named = values if named is None else getattr(named, "to_native", lambda: X)()
+            validate_data(self, named, reset=reset, skip_check_array=True)
+        return values
+
+    def _draft(self) -> Self:
+        """Return a copy to fit, so that a failed or interrupted fit leaves this model as it was."""
+        parameters.check(type(self).__name__, self.__dict__)
+        draft = object.__new__(type(self))
+        draft.__dict__.update(self.__dict__)
+        return draft
+
+    def _adopt(self, draft: Self) -> Self:
+        self.__dict__ = draft.__dict__
+        return self
+
+    @contextmanager
+    def _training(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, *, reset: bool = True
+    ) -> Iterator[intake.Labelled]:
+        """Check the data, and enter the backend that is to compute on it."""
+        y = labels.check_labels(y, type(self).__name__)
+        X = self._check_features(X, reset=reset)
+        backend = select_backend(self.backend, self.device, X)
+        if self.backend == "auto" and self.device is None:
+            for name, values in (("y", y), ("sample_weight", sample_weight), ("offset", offset)):
+                inputs.check_device(name, values, backend)
+        with backend.session(self.n_jobs), messages.naming_bad_values(self._names):
+            yield intake.from_arrays(X, y, sample_weight, offset, backend)
+
+    def _keep(self, fit: Fit, classes: HostArray) -> None:
+        self.classes_ = classes
+        self.coef_, self.intercept_ = fit.model.coef, fit.model.intercept
+        self.loss_curve_ = fit.loss_curve
+        self.n_iter_ = np.array([len(fit.loss_curve)], dtype=np.int32)
+        self.n_passes_ = fit.n_passes
+        self.converged_ = fit.stop is Stop.CONVERGED
+
+    def _model(self) -> Model:
+        if "coef_" not in self.__dict__:
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' with appropriate "
+                "arguments before using this estimator."
+            )
+        return Model(self.coef_, self.intercept_)
+
+    def _predict(self, X: Any, offset: Any, output: str) -> Array:
+        model = self._model()
+        X = self._check_features(X, reset=False)
+        backend = backend_of(X)
+        inputs.check_device("offset", offset, backend)
+        with backend.session(self.n_jobs), messages.naming_bad_values(self._names):
+            if offset is not None:
+                offset = inputs.check_offset(offset, X.shape[0], len(self.classes_), backend)
+            result = prediction.predict(inputs.as_matrix(X, backend), model, output, offset)
+            if output != "codes":
+                return result
+            if backend is NUMPY or self.classes_.dtype.kind not in "biuf":
+                return self.classes_.take(to_numpy(result))
+            return backend.xp.take(backend.asarray(self.classes_), result)
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> Array:
+        """Return the margins: (rows,) for two classes, where they favour `classes_[1]`, else (rows, K)."""
+        return self._predict(X, offset, "margins")
+
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """Return the most likely class of each row."""
+        return self._predict(X, offset, "codes")
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """Return the probabilities (rows, K), in the order of `classes_`."""
+        return self._predict(X, offset, "probabilities")
+
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """Return the log probabilities (rows, K), which stay finite at any margin."""
+        return self._predict(X, offset, "log_probabilities")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """Return the accuracy."""
+        return Agreement(y, self.predict(X, offset=offset), sample_weight).accuracy()
+
+    def to_sklearn(self) -> SklearnLogisticRegression:
+        """Return a fitted scikit-learn estimator that predicts as this one does."""
+        model = self._model()
+        other = SklearnLogisticRegression()
+        other.coef_, other.intercept_ = model.coef.copy(), model.intercept.copy()
+        other.classes_, other.n_iter_ = self.classes_.copy(), self.n_iter_.copy()
+        other.n_features_in_ = self.n_features_in_
+        if self._names is not None:
+            other.feature_names_in_ = self._names.copy()
+        return other

@@ -1,0 +1,161 @@
+"""Chooses the penalty by cross-validation."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import check_cv
+
+from logitfit import fitting, path
+from logitfit.backends import is_device_array, to_numpy
+from logitfit.estimators import inputs, messages, parameters
+from logitfit.estimators.base import LinearClassifier
+from logitfit.estimators.folds import Fold
+from logitfit.estimators.intake import Labelled
+from logitfit.estimators.paths import check_grid
+from logitfit.estimators.progress import Progress
+from logitfit.fitting.settings import HostArray
+
+
+class LogisticRegressionCV(LinearClassifier):
+    """Logistic regression whose `C` and `l1_ratio` are chosen by cross-validation, then refitted.
+
+    Parameters
+    ----------
+    Cs : int or list of float
+        The values of C, or how many to spread geometrically from 1e-4 to 1e4.
+    l1_ratios : list of float
+        The mixtures to try: 0 is the ridge, and 1 the lasso.
+    cv : int, scikit-learn splitter, or list of (train, test) indices
+        An integer means that many stratified folds.
+    scoring : str or callable
+        A scikit-learn scorer, or its name.
+    one_standard_error : bool
+        Choose the smallest C whose mean score is within one standard error of the best.
+
+    The other parameters are those of `LogisticRegression`.
+
+    Attributes
+    ----------
+    C_, l1_ratio_ : float
+        The choice.
+    Cs_, l1_ratios_ : ndarray
+        What was tried.
+    scores_ : ndarray of shape (folds, l1_ratios, Cs)
+        The held-out scores.
+    """
+
+    def __init__(  # noqa: PLR0913
+        self,
+        *,
+        Cs: Any = 10,
+        l1_ratios: Any = (0.0,),
+        cv: Any = 5,
+        scoring: Any = "neg_log_loss",
+        one_standard_error: bool = False,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        bounds: Any = None,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        backend: str = "auto",
+        device: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.Cs = Cs
+        self.l1_ratios = l1_ratios
+        self.cv = cv
+        self.scoring = scoring
+        self.one_standard_error = one_standard_error
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.bounds = bounds
+        self.tol = tol
+        self.max_iter = max_iter
+        self.backend = backend
+        self.device = device
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, groups: Any = None) -> Self:
+        """Score every penalty on every fold, and fit the best on all rows. `groups` goes to `cv`."""
+        draft = self._draft()
+        grid = check_grid(self.Cs)
+        draft.Cs_ = path.default_grid(grid) if isinstance(grid, int) else grid
+        draft.l1_ratios_ = _check_ratios(self.l1_ratios)
+        get_scorer(self.scoring)
+        with draft._training(X, y, sample_weight, offset) as data:
+            draft._fit(data, X, groups)
+        return self._adopt(draft)
+
+    def _folds(self, data: Labelled, groups: Any) -> list[tuple[HostArray, HostArray]]:
+        rows = data.training.source.whole()
+        if rows is None:
+            raise ValueError(
+                "Cross-validation needs X in one array, sparse matrix or mapped file that the device "
+                "can hold. For larger data, use regularization_path and a held-out set."
+            )
+        y = data.classes[to_numpy(rows.labels)]
+        if groups is not None:
+            groups = to_numpy(groups) if is_device_array(groups) else np.asarray(groups)
+            inputs.check_length("groups", len(groups), len(y))
+        # Numbers split as the labels do, and are much faster to sort than text.
+        splitter = check_cv(self.cv, to_numpy(rows.labels), classifier=True)
+        splits = splitter.split(np.empty((len(y), 0)), to_numpy(rows.labels), groups)
+        everything = np.arange(len(y))
+        folds = [(everything[train], everything[test]) for train, test in splits]
+        if not folds or not all(len(train) and len(test) for train, test in folds):
+            raise ValueError("cv must give at least one split, each with training and held-out rows.")
+        return folds
+
+    def _fit(self, data: Labelled, X: Any, groups: Any) -> None:
+        settings = parameters.settings_from(vars(self), self.n_features_in_)
+        whole, folds = data.weighted(self.class_weight), self._folds(data, groups)
+        self.scores_ = np.empty((len(folds), len(self.l1_ratios_), len(self.Cs_)))
+        with Progress(self.verbose, "cross-validation", self.scores_.size + 1) as progress:
+            settings = replace(settings, report=progress.report)
+            for index, (train, test) in enumerate(folds):
+                fold = Fold(data, train, test)
+                score = fold.scorer(self.scoring, X, self._names)
+                for place, model, fit in fold.models(settings, self.class_weight, self.l1_ratios_, self.Cs_):
+                    if fit is not None:
+                        context = f"In fold {index}, at C={self.Cs_[place[1]]:g}: "
+                        messages.warn_unless_optimal(fit, settings, self._names, context)
+                    self.scores_[index][place] = score(model)
+                    progress.note(advance=True)
+            self.l1_ratio_, self.C_ = self._choose()
+            fit = fitting.fit(whole.training, replace(settings, C=self.C_, l1_ratio=self.l1_ratio_))
+            progress.note(advance=True)
+        messages.warn_unless_optimal(fit, settings, self._names)
+        self._keep(fit, whole.classes)
+
+    def _choose(self) -> tuple[float, float]:
+        mean, error = mean_and_error(self.scores_)
+        order = np.argsort(self.Cs_, kind="stable")  # a tie goes to the stronger penalty
+        mean, error = mean[:, order], error[:, order]
+        row, column = np.unravel_index(np.nanargmax(mean), mean.shape)
+        if self.one_standard_error:
+            column = np.argmax(mean[row] >= mean[row, column] - error[row, column])
+        return float(self.l1_ratios_[row]), float(self.Cs_[order[column]])
+
+
+def mean_and_error(scores: HostArray) -> tuple[HostArray, HostArray]:
+    """Return the mean over folds and its standard error, without the folds that gave no score."""
+    scores = scores[~np.isnan(scores).all(axis=(1, 2))]
+    if not len(scores):
+        raise ValueError("The scorer gave NaN on every fold. Do the held-out folds have every class?")
+    spread = scores.std(axis=0, ddof=1) if len(scores) > 1 else np.zeros(scores.shape[1:])
+    return scores.mean(axis=0), spread / np.sqrt(len(scores))
+
+
+def _check_ratios(l1_ratios: Any) -> HostArray:
+    ratios = np.atleast_1d(np.array(l1_ratios))
+    if ratios.dtype.kind not in "iuf" or ratios.ndim != 1 or not ratios.size or not ((ratios >= 0) & (ratios <= 1)).all():
+        raise ValueError(f"l1_ratios must be a list of numbers in the range [0, 1]. Got {l1_ratios!r}.")
+    return ratios.astype(float)

@@ -1,0 +1,137 @@
+"""Finds the classes among labels of any kind, and numbers them."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from logitfit.backends import Array, Backend, backend_of, is_device_array, is_sparse, to_numpy
+from logitfit.estimators import frames
+from logitfit.fitting.settings import HostArray
+
+_GUESSED_FROM = 2048
+_FEW_CLASSES = 6
+_MOST_SINGLETON_CLASSES = 2000
+_MISSING = "Input y contains NaN or another missing value, or mixes text with numbers."
+
+
+def check_labels(y: Any, owner: str, name: str = "y", *, warn: bool = True) -> Array:
+    """Return labels as a vector, where they live."""
+    if y is None:
+        raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
+    if np.ma.is_masked(y):
+        raise ValueError(_MISSING)
+    if isinstance(y, np.ndarray):
+        y = np.asarray(y)
+    elif is_sparse(y):
+        raise ValueError(f"{name} must be a dense vector of labels, not a sparse matrix.")
+    elif is_device_array(y):
+        y = backend_of(y).asarray(y)
+    else:
+        frame = frames.as_frame(y)
+        listed, y = y, np.asarray(y if frame is None else frame.to_numpy())
+        if y.dtype.kind == "U" and isinstance(listed, list | tuple) and y.ndim == 1:
+            # NumPy would quietly turn a NaN among text into the label "nan".
+            if not all(issubclass(kind, str) for kind in set(map(type, listed))):
+                raise ValueError(_MISSING)
+    if y.ndim == 2 and y.shape[1] == 1:
+        if warn:
+            message = "A column-vector y was passed when a 1d array was expected. It is read as a vector."
+            warnings.warn(message, DataConversionWarning, stacklevel=5)
+        y = y[:, 0]
+    if y.ndim != 1:
+        raise ValueError(f"{name} should be a 1d array, got an array of shape {tuple(y.shape)} instead.")
+    return y
+
+
+def _sorted_unique(backend: Backend, values: Array) -> Array:
+    xp = backend.xp
+    if xp is np:
+        return np.unique(values)
+    return xp.sort(xp.unique_values(xp.astype(values, xp.int8) if values.dtype == xp.bool else values))
+
+
+def locate(y: Array, classes: Array) -> tuple[Array, Array]:
+    """Return each label's place among sorted classes, and whether it is there at all."""
+    xp, n_classes = backend_of(y).xp, classes.shape[0]
+    if n_classes > _FEW_CLASSES:
+        codes = xp.minimum(xp.searchsorted(classes, y), n_classes - 1)
+        return xp.astype(codes, xp.int32), xp.take(classes, codes) == y
+    found = y == classes[0]
+    codes = xp.zeros_like(found, dtype=xp.int8)
+    for code in range(1, n_classes):
+        equal = y == classes[code]
+        found, codes = found | equal, codes + code * xp.astype(equal, xp.int8)
+    return codes, found
+
+
+def _check_discrete(classes: HostArray) -> None:
+    if classes.dtype.kind == "c":
+        raise ValueError("Complex data not supported")
+    numbers = classes
+    if classes.dtype.kind == "O":
+        if any(label is None for label in classes):
+            raise ValueError(_MISSING)
+        numbers = np.array([label for label in classes if isinstance(label, float | np.floating)])
+    if numbers.dtype.kind in "fmM" and not np.isfinite(numbers).all():
+        raise ValueError(_MISSING if np.isnan(numbers).any() else "Input y contains infinity.")
+    if numbers.dtype.kind == "f" and (numbers % 1).any():
+        raise ValueError(
+            "Unknown label type: continuous. A classifier needs discrete classes, but y holds "
+            f"values such as {numbers[numbers % 1 != 0][0]}."
+        )
+
+
+def encode(y: Array) -> tuple[HostArray, Array]:
+    """Return the sorted classes, and each label's number.
+
+    The classes are guessed from a few labels and then confirmed, which is much faster than sorting.
+    """
+    backend = backend_of(y)
+    xp, given = backend.xp, y
+    if xp is not np and y.dtype == xp.bool:
+        y = xp.astype(y, xp.int8)
+    try:
+        classes = _sorted_unique(backend, y[:: y.shape[0] // _GUESSED_FROM + 1])
+        _check_discrete(to_numpy(classes))
+        codes, found = locate(y, classes)
+        if not xp.all(found):
+            classes = _sorted_unique(backend, xp.concat([classes, y[~found]]))
+            _check_discrete(to_numpy(classes))
+            codes, _ = locate(y, classes)
+    except TypeError as error:  # the labels cannot be ordered
+        raise ValueError(_MISSING) from error
+    return to_numpy(classes if y is given else xp.astype(classes, xp.bool)), codes
+
+
+def check_class_count(classes: HostArray, n_rows: int) -> None:
+    """Refuse one class, and labels that look like identifiers."""
+    if len(classes) < 2:
+        raise ValueError(
+            "This solver needs samples of at least 2 classes in the data, but the data contains "
+            f"only one class: {classes.tolist()[0]!r}."
+        )
+    if len(classes) > max(_MOST_SINGLETON_CLASSES, n_rows / 2):
+        raise ValueError(
+            f"y has {len(classes):,} distinct values in {n_rows:,} rows, so it looks like an "
+            "identifier or a regression target, not class labels."
+        )
+
+
+def class_weights(class_weight: Any, classes: HostArray, totals: HostArray) -> HostArray:
+    """Return each class's weight, given the total sample weight of each."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if not isinstance(class_weight, Mapping):
+        present = totals > 0
+        return np.divide(totals.sum() / present.sum(), totals, np.zeros_like(totals), where=present)
+    labels = classes.tolist()
+    unweighted = [label for label in labels if label not in class_weight]
+    if unweighted and len(labels) - len(unweighted) != len(class_weight):
+        raise ValueError(f"The classes, {unweighted}, are not in class_weight, which names others that y lacks.")
+    weights = np.array([class_weight.get(label, 1.0) for label in labels], dtype=float)
+    if not ((weights >= 0) & (weights < np.inf)).all():
+        raise ValueError(f"class_weight must be finite and not negative. Got {class_weight}.")
+    return weights

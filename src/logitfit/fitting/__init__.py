@@ -1,0 +1,29 @@
+"""Chooses a solver for a training set, and runs it."""
+
+from collections.abc import Callable
+
+from logitfit.backends import Array
+from logitfit.data.training import TrainingSet
+from logitfit.fitting import exact, first_order
+from logitfit.fitting.problem import Problem
+from logitfit.fitting.settings import Fit, Model, Settings
+from logitfit.solvers.result import Result, Stop
+
+__all__ = ["SOLVERS", "Fit", "Model", "Settings", "Stop", "fit"]
+
+
+def _exact(problem: Problem, start: Array | None) -> Result:
+    return exact.solve(problem.objective, exact.goal_for(problem, problem.objective), start)
+
+
+SOLVERS: dict[str, Callable[[Problem, Array | None], Result]] = {
+    "auto": _exact,
+    "gd": first_order.gradient_descent,
+}
+
+
+def fit(training: TrainingSet, settings: Settings, start: Model | None = None) -> Fit:
+    """Minimise the objective, from an earlier model if one is given."""
+    problem = Problem(training, settings)
+    theta = None if start is None else problem.parameters(start)
+    return problem.fit_of(SOLVERS[settings.solver](problem, theta))

@@ -1,0 +1,86 @@
+"""The default solver's plan: find a good start cheaply, then minimise to the promised gap."""
+
+from dataclasses import replace
+from math import inf, isfinite
+
+from logitfit.backends import Array
+from logitfit.fitting import row_space
+from logitfit.fitting.problem import Problem
+from logitfit.fitting.warm_up import warm_up
+from logitfit.objective import Objective, Point
+from logitfit.solvers import newton, working_set
+from logitfit.solvers.result import PROMISED_ABSOLUTE_GAP, PROMISED_GAP, Goal, Heirloom, Result, Stop, better_of, first_point
+from logitfit.solvers.ladder import affords_exact_hessian
+
+# A wide problem moves to its row space at once if that costs no more passes than this.
+_FEW_PASSES = 25
+
+
+def goal_for(problem: Problem, objective: Objective) -> Goal:
+    """Return the accuracy promise for this problem, tightened by `tol`."""
+    settings, n_rows = problem.settings, objective.source.layout.n_rows
+    polish = inf
+    if problem.is_small:
+        polish = 1e-16
+    elif objective.penalty.any_free and affords_exact_hessian(objective):
+        # Coefficients to within a millionth of their standard errors, or to float32's rounding.
+        polish = min(1e-15, 1e-12 / n_rows) if problem.is_float64 else 1e-13
+    return Goal(
+        relative=PROMISED_GAP if settings.tol is None else min(PROMISED_GAP, max(settings.tol, 1e-17)),
+        absolute=PROMISED_ABSOLUTE_GAP if problem.is_float64 else inf,
+        polish=polish,
+        max_iter=settings.max_iter or Goal().max_iter,
+        report=problem.reporter(),
+    )
+
+
+def _null_value(objective: Objective) -> float:
+    """Return F with no coefficients and no offset: the entropy of the labels."""
+    backend, totals = objective.backend, objective.class_totals
+    return backend.read(-backend.dot(totals, backend.xp.log(totals / backend.total(totals))))[0]
+
+
+def _no_worse_than_null(objective: Objective, theta: Array) -> Point:
+    """Evaluate a start. A misleading sample or an unrelated model gives way to the null model."""
+    point = objective.evaluate(theta)
+    if isfinite(point.slope) and point.value <= _null_value(objective):
+        return point
+    null = first_point(objective, objective.null())
+    return point if isfinite(point.slope) and point.value < null.value else null
+
+
+def descend(objective: Objective, point: Point, goal: Goal, heirloom: Heirloom | None = None, guess: Array | None = None) -> Result:
+    """Minimise from an evaluated point, or from a guess if that proves better."""
+    if not objective.penalty.smooth:
+        return working_set.minimise(objective, point, goal, heirloom, guess)
+    point = better_of(objective, point, guess)
+    passes = row_space.cost_in_passes(objective)
+    if passes >= goal.max_iter:
+        return newton.minimise(objective, point, goal, heirloom)
+    values: list[float] = []
+    if passes > _FEW_PASSES:
+        # Ordinary steps get as long as the change of basis would take, and often need less.
+        result = newton.minimise(objective, point, replace(goal, max_iter=int(passes)), heirloom)
+        if result.stop is Stop.CONVERGED:
+            return result
+        point, values = result.point, result.values
+    goal = replace(goal, max_iter=goal.max_iter - len(values))
+    if among_rows := row_space.solve_among_rows(objective, goal, solve):
+        found = objective.evaluate(among_rows[0])
+        if found.value < point.value:
+            values += [value for value in among_rows[1][:-1] if value < point.value]
+            point = found
+    # The answer is checked on the data itself, and mended if rounding has spoilt it.
+    result = newton.minimise(objective, point, replace(goal, max_iter=max(1, goal.max_iter - len(values))))
+    return replace(result, values=values + result.values)
+
+
+def solve(objective: Objective, goal: Goal, start: Array | None = None) -> Result:
+    """Minimise from `start`, or else from a sample's optimum or the null model."""
+    heirloom = None
+    if start is None:
+        start, heirloom = warm_up(objective, solve) or (None, None)
+    if start is None:
+        return descend(objective, first_point(objective, objective.null()), goal)
+    point = _no_worse_than_null(objective, start)
+    return descend(objective, point, goal, heirloom if point.theta is start else None)

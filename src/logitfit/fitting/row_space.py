@@ -1,0 +1,69 @@
+"""Solves a wide ridge problem among its rows, at a cost set by their number.
+
+The optimal coefficients are a combination of the rows, W = A Z. With Z Z' = L L', the margins and
+the penalty of W are those of V = A L on the square matrix L, which the same solver then fits.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import inf
+
+from logitfit.backends import Array
+from logitfit.data import Block, Dense, MemorySource
+from logitfit.data.source import Results
+from logitfit.objective import Objective
+from logitfit.objective.factor import NOISE, Factor, UnusableHessianError
+from logitfit.solvers.result import Goal, Result
+
+
+def cost_in_passes(objective: Objective) -> float:
+    """Estimate what the change of basis costs, which is infinite where it does not apply."""
+    backend, layout, penalty = objective.backend, objective.source.layout, objective.penalty
+    n_rows = layout.n_rows
+    if layout.n_columns < 2 * n_rows or 32 * n_rows**2 > backend.costs.spare_bytes:
+        return inf
+    if not (penalty.smooth and penalty.all_ridged) or objective.source.whole() is None:
+        return inf
+    if n_rows**2 > layout.entries:
+        return inf  # the square matrix would be larger than the sparse one
+    seconds = layout.kernel_seconds(backend) + 4 * backend.costs.factorisation * n_rows**3
+    return seconds / objective.pass_seconds()
+
+
+def solve_among_rows(
+    objective: Objective, goal: Goal, solve: Callable[[Objective, Goal], Result]
+) -> tuple[Array, list[float]] | None:
+    """Return the optimum and the values on the way, or None if the rows' products are unusable."""
+    backend, xp, source = objective.backend, objective.backend.xp, objective.source
+    rows = source.whole()
+    assert rows is not None
+    scale = objective.coefficients(objective.penalty.ridge) ** -0.5
+    centre = objective.centre
+    if not objective.intercept:
+        centre = xp.zeros_like(centre) if objective.anchor is None else -objective.anchor
+    kernel = rows.X.kernel(centre, scale)
+    source.meter.entries += source.layout.entries
+    diagonal = xp.linalg.diagonal(kernel)
+    try:
+        factor = Factor(backend, xp.asarray(kernel, copy=True), diagonal + xp.mean(diagonal), NOISE[8])
+    except UnusableHessianError:
+        return None
+    square = backend.pack(factor.triangle.forward(kernel), xp.float64)
+    ones = backend.full((1, rows.n_rows), 1)
+    reduced = replace(
+        objective,
+        source=MemorySource([rows.with_matrix(Dense(backend, square, xp.float64))], source.meter),
+        penalty=replace(objective.penalty, ridge=objective.join(ones, 0 * ones[:, :1])[0, :]),
+        centre=xp.mean(square, axis=0),
+        anchor=None,
+    )
+    result = solve(reduced, replace(goal, relative=0.1 * goal.relative, absolute=0.1 * goal.absolute))
+    theta = result.point.theta
+    mixture = factor.triangle.backward(objective.coefficients(theta))
+
+    def combine_rows(block: Block) -> Results:
+        return (block.X.transposed_times(mixture[:, block.start : block.start + block.n_rows]),)
+
+    (combined,) = source.astype(xp.float64).sum(combine_rows)
+    coef = (combined - xp.sum(mixture, axis=1, keepdims=True) * centre) * scale**2
+    return objective.join(coef, theta[:, -1:] - coef @ centre[:, None]), result.values

@@ -1,0 +1,165 @@
+"""The log loss and its derivatives with respect to the margins. See `docs/mathematics.md`.
+
+Margins have shape (scores, rows): one score for two classes, and K scores for K > 2 classes.
+Labels are integers from 0, of shape (rows,). No formula overflows or loses its relative accuracy,
+however large a margin is.
+"""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from logitfit.backends import Array, Backend
+
+
+@dataclass(frozen=True)
+class Binary:
+    """Two classes: P(y = 1) = sigmoid(z) = 1 / (1 + exp(-z))."""
+
+    backend: Backend
+    n_classes = 2
+    n_scores = 1
+    max_curvature = 0.25
+
+    def loss_and_residual(self, margins: Array, labels: Array) -> tuple[Array, Array]:
+        """Return each row's loss (rows,) and its derivative p - y (1, rows).
+
+        With s = 1 - 2y, the margin of the wrong class is u = s z, and
+
+            loss = log(1 + exp(u))
+            d loss / dz = s exp(u) / (1 + exp(u)) = p - y
+        """
+        xp = self.backend.xp
+        sign = xp.astype(1 - 2 * labels, margins.dtype)
+        wrong = sign * margins
+        # Beyond 40, log(1 + exp(u)) rounds to u and sigmoid(u) to 1.
+        odds = xp.exp(xp.minimum(wrong, 40.0))
+        return xp.maximum(xp.log1p(odds), wrong)[0, :], sign * (odds / (1.0 + odds))
+
+    def curvature(self, margins: Array) -> Array:
+        """Return the second derivative, p (1 - p) = e / (1 + e)^2 with e = exp(-|z|)."""
+        xp = self.backend.xp
+        odds = xp.exp(-xp.abs(margins))
+        return odds / xp.square(1.0 + odds)
+
+    def hessian_factors(self, margins: Array) -> Array:
+        """Return f such that `assemble` of the Gram matrix of the rows f_i x_i is the Hessian.
+
+        Here f = sqrt(p (1 - p)) = 1 / (2 cosh(z / 2)).
+        """
+        return 0.5 / self.backend.xp.cosh(0.5 * margins)
+
+    def assemble(self, gram: Array) -> Array:
+        """Return the Hessian: sum_i p_i (1 - p_i) x_i x_i' is the Gram matrix itself."""
+        return gram
+
+    def probabilities(self, margins: Array) -> Array:
+        """Return the probabilities (2, rows)."""
+        xp = self.backend.xp
+        return 1.0 / (1.0 + xp.exp(xp.concat([margins, -margins])))
+
+    def log_probabilities(self, margins: Array) -> Array:
+        """Return log sigmoid(-z) and log sigmoid(z), as min(z, 0) - log(1 + exp(-|z|))."""
+        xp = self.backend.xp
+        return xp.minimum(xp.concat([-margins, margins]), 0.0) - xp.log1p(xp.exp(-xp.abs(margins)))
+
+    def decide(self, margins: Array) -> Array:
+        """Return the most likely class of each row."""
+        xp = self.backend.xp
+        return xp.astype(margins[0, :] > 0, xp.int64)
+
+    def leads(self, margins: Array, labels: Array) -> Array:
+        """Return how far each row's own class is ahead of the other (1, rows)."""
+        return self.backend.xp.astype(2 * labels - 1, margins.dtype) * margins
+
+    def null_margins(self, class_totals: Array) -> Array:
+        """Return the best constant margin (1,): the log odds."""
+        return self.backend.xp.log(class_totals[1:] / class_totals[:1])
+
+
+@dataclass(frozen=True)
+class Softmax:
+    """K > 2 classes: P(y = k) = exp(z_k) / sum_l exp(z_l)."""
+
+    backend: Backend
+    n_classes: int
+    max_curvature = 0.5
+
+    @property
+    def n_scores(self) -> int:
+        """One for each class."""
+        return self.n_classes
+
+    def loss_and_residual(self, margins: Array, labels: Array) -> tuple[Array, Array]:
+        """Return each row's loss (rows,) and its derivatives p_k - [y = k] (K, rows).
+
+        With u_k = z_k - z_y, loss = log(1 + sum_{k != y} exp(u_k)). The sum over the wrong classes
+        is kept apart from the 1, so that a well-predicted row keeps its digits.
+        """
+        xp = self.backend.xp
+        own = labels == self.backend.arange(self.n_classes, labels.dtype)[:, None]
+        top = xp.max(margins, axis=0)
+        lag = top - self._own_margins(margins, labels)
+        wrong = xp.where(own, 0.0, xp.exp(margins - top))
+        others = xp.sum(wrong, axis=0)
+        loss = lag + xp.log1p(others + xp.expm1(-lag))
+        return loss, xp.where(own, -others, wrong) / (others + xp.exp(-lag))
+
+    def _own_margins(self, margins: Array, labels: Array) -> Array:
+        xp = self.backend.xp
+        return xp.take_along_axis(margins, xp.astype(labels, xp.int64)[None, :], axis=0)[0, :]
+
+    def curvature(self, margins: Array) -> Array:
+        """Return the diagonal, p_k (1 - p_k), of the second derivative diag(p) - p p'."""
+        xp = self.backend.xp
+        p = self.probabilities(margins)
+        # For a class that is nearly certain, 1 - p has no digits left: add up the others.
+        leading = p > 0.75
+        return p * xp.where(leading, xp.sum(xp.where(leading, 0.0, p), axis=0), 1.0 - p)
+
+    def hessian_factors(self, margins: Array) -> Array:
+        """Return f such that `assemble` of the Gram matrix of the rows f_i (x) x_i is the Hessian."""
+        return self.probabilities(margins)
+
+    def assemble(self, gram: Array) -> Array:
+        """Turn G_kl = sum_i p_ik p_il x_i x_i' into the Hessian; both are (K, width, K, width).
+
+        H_kl = -G_kl for k != l, and H_kk = sum_{l != k} G_kl because 1 - p_k = sum_{l != k} p_l.
+        """
+        xp = self.backend.xp
+        same = self.backend.eye(self.n_classes)[:, None, :, None]
+        between = gram * (1.0 - same)
+        return same * xp.sum(between, axis=2, keepdims=True) - between
+
+    def probabilities(self, margins: Array) -> Array:
+        """Return the probabilities (K, rows)."""
+        xp = self.backend.xp
+        odds = xp.exp(margins - xp.max(margins, axis=0))
+        return odds / xp.sum(odds, axis=0)
+
+    def log_probabilities(self, margins: Array) -> Array:
+        """Return z_k - log sum_l exp(z_l)."""
+        xp = self.backend.xp
+        behind = margins - xp.max(margins, axis=0)
+        return behind - xp.log(xp.sum(xp.exp(behind), axis=0))
+
+    def decide(self, margins: Array) -> Array:
+        """Return the most likely class of each row."""
+        return self.backend.xp.argmax(margins, axis=0)
+
+    def leads(self, margins: Array, labels: Array) -> Array:
+        """Return how far each row's own class is ahead of each class (K, rows)."""
+        return self._own_margins(margins, labels) - margins
+
+    def null_margins(self, class_totals: Array) -> Array:
+        """Return the best constant margins (K,): the log frequencies, summing to zero."""
+        xp = self.backend.xp
+        logs = xp.log(class_totals)
+        return logs - xp.mean(logs)
+
+
+Loss: TypeAlias = Binary | Softmax
+
+
+def log_loss_for(backend: Backend, n_classes: int) -> Loss:
+    """Return the loss for this many classes."""
+    return Binary(backend) if n_classes == 2 else Softmax(backend, n_classes)

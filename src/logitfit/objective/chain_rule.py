@@ -1,0 +1,165 @@
+"""From the derivatives of the loss in the margins to those of F in the parameters.
+
+With margins Z = W X' + b + offset, row weights s, and residuals R = s * d loss / dZ,
+
+    dF/dW = R X + ridge * W        dF/db = R 1
+
+The parameters `theta` are W with b as a last column: (scores, width), in float64.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from logitfit.backends import Array, Backend
+from logitfit.data import Block, Source
+from logitfit.data.source import Results
+from logitfit.losses import Loss
+from logitfit.penalty import Penalty
+
+
+@dataclass(slots=True)
+class Point:
+    """Parameters, with F there and the gradient of its smooth part."""
+
+    theta: Array
+    value: float
+    gradient: Array
+    slope: float  # along the direction by which the point was reached
+
+
+@dataclass(slots=True)
+class Affine:
+    """Coefficients (k, columns) and constants (k, 1), in the precision of the data."""
+
+    coef: Array
+    constant: Array
+
+    def scores(self, block: Block) -> Array:
+        """Return W X' + b."""
+        return block.X.times(self.coef) + self.constant
+
+    def margins(self, block: Block) -> Array:
+        """Return W X' + b + offset."""
+        scores = self.scores(block)
+        return scores if block.offset is None else scores + block.offset
+
+
+def loss_and_gradient(loss: Loss, affine: Affine, block: Block) -> Results:
+    """Return a block's loss, R X and R 1. The block stays in cache between its two products."""
+    total = loss.backend.total
+    losses, residuals = loss.loss_and_residual(affine.margins(block), block.labels)
+    residuals = block.weigh(residuals)
+    return total(block.weigh(losses)), block.X.transposed_times(residuals), total(residuals, 1)
+
+
+@dataclass(slots=True)
+class Objective:
+    """F for one data set and penalty.
+
+    The source's columns may have been shifted to save digits. An intercept absorbs the shift; where
+    none may, the shift is the `anchor`, and W . anchor is added back to the margins.
+    """
+
+    source: Source
+    loss: Loss
+    penalty: Penalty
+    intercept: bool
+    class_totals: Array
+    centre: Array  # roughly the mean of each of the source's columns
+    anchor: Array | None = None
+
+    @property
+    def backend(self) -> Backend:
+        """Where the computation runs."""
+        return self.source.backend
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of the parameters."""
+        return self.loss.n_scores, self.source.layout.n_columns + self.intercept
+
+    def coefficients(self, theta: Array) -> Array:
+        """Return the parameters without the intercept."""
+        return theta[..., :-1] if self.intercept else theta
+
+    def join(self, coef: Array, intercept: Array) -> Array:
+        """Return parameters from (k, columns) and (k, 1)."""
+        return self.backend.xp.concat([coef, intercept], axis=1) if self.intercept else coef
+
+    def null(self) -> Array:
+        """Return the best parameters that ignore X and offsets, moved within bounds."""
+        coef = self.backend.full((self.loss.n_scores, self.source.layout.n_columns), 0)
+        return self.penalty.clip(self.join(coef, self.loss.null_margins(self.class_totals)[:, None]))
+
+    def affine(self, theta: Array) -> Affine:
+        """Prepare parameters for blocks. The vector is cast down, or X would be cast up."""
+        xp, layout = self.backend.xp, self.source.layout
+        if self.intercept:
+            coef, constant = theta[:, :-1], theta[:, -1:]
+        else:
+            coef, constant = theta, xp.zeros_like(theta[:, :1])
+        if self.anchor is not None:
+            constant = constant + coef @ self.anchor[:, None]
+        if layout.is_sparse and coef.shape[0] > 1:
+            # Sparse products want each column's coefficients together; arrange that once.
+            coef = xp.reshape(xp.reshape(coef.T, (-1,)), coef.T.shape).T
+        elif layout.dtype == xp.float64 and coef.shape[0] == 1:
+            return Affine(coef, constant)
+        return Affine(xp.astype(coef, layout.dtype), xp.astype(constant, layout.dtype))
+
+    def pull_back(self, by_coef: Array, by_constant: Array) -> Array:
+        """Turn derivatives in an Affine's (k, columns) and (k,) into those in the parameters."""
+        by_constant = by_constant[:, None]
+        if self.anchor is not None:
+            by_coef = by_coef + by_constant * self.anchor
+        return self.join(by_coef, by_constant)
+
+    def evaluate(self, theta: Array, direction: Array | None = None) -> Point:
+        """Compute F and its gradient in one pass. A NaN in X shows in the value or the slope."""
+        backend, penalty = self.backend, self.penalty
+        on_block = partial(loss_and_gradient, self.loss, self.affine(theta))
+        loss, by_coef, by_constant = self.source.sum(on_block, theta.shape[0])
+        gradient = self.pull_back(by_coef, by_constant) + penalty.gradient(theta)
+        slope = backend.dot(gradient, theta if direction is None else direction)
+        value, slope = backend.read(loss + penalty.value(theta), slope)
+        return Point(theta, value, gradient, slope)
+
+    def with_penalty(self, penalty: Penalty, point: Point) -> tuple["Objective", Point]:
+        """Change the penalty, and carry a point over without a pass."""
+        theta, old = point.theta, self.penalty
+        (change,) = self.backend.read(penalty.value(theta) - old.value(theta))
+        gradient = point.gradient - old.gradient(theta) + penalty.gradient(theta)
+        return replace(self, penalty=penalty), Point(theta, point.value + change, gradient, 0.0)
+
+    def identify(self, theta: Array) -> Array:
+        """Make columns sum to zero over classes, where doing so does not raise F.
+
+        Softmax ignores what is added to every class, and a ridge term is least at a zero sum.
+        """
+        if theta.shape[0] == 1:
+            return theta
+        xp = self.backend.xp
+        mean = xp.mean(theta, axis=0)
+        return theta - (mean if self.penalty.smooth else xp.where(self.penalty.sums_to_zero(), mean, 0.0))
+
+    def with_intercept_index(self, columns: Array) -> Array:
+        """Return the indices in the parameters of these columns, and of the intercept."""
+        last = self.backend.full(int(self.intercept), self.shape[1] - 1, columns.dtype)
+        return self.backend.xp.concat([columns, last])
+
+    def take_columns(self, columns: Array) -> "Objective":
+        """Return the objective with every other coefficient held at zero."""
+        take = self.backend.xp.take
+        return replace(
+            self,
+            source=self.source.take_columns(columns),
+            penalty=self.penalty.take(self.with_intercept_index(columns)),
+            centre=take(self.centre, columns),
+            anchor=None if self.anchor is None else take(self.anchor, columns),
+        )
+
+    def pass_seconds(self) -> float:
+        """Estimate the time of `evaluate`."""
+        layout, costs, n_scores = self.source.layout, self.backend.costs, self.loss.n_scores
+        products = 1.6 * layout.product_seconds(self.backend, n_scores)
+        return 30 * costs.call + products + layout.n_rows * n_scores * costs.score

@@ -1,0 +1,144 @@
+"""Passes that compute the Hessian, or pieces of it, from all rows or from well-chosen ones."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from logitfit.backends import Array, DType
+from logitfit.data import Block
+from logitfit.data.sampling import draw
+from logitfit.data.source import Results
+from logitfit.losses import Loss
+from logitfit.objective.chain_rule import Affine, Objective
+
+
+@dataclass(slots=True)
+class GramPass:
+    """Where and how to compute weighted Gram matrices of the rows (x - centre, 1).
+
+    A sample takes rows in proportion to their curvature and their leverage h x' H^-1 x, so that it
+    misses no rare column, rare class, heavy weight or outlier. For v drawn from N(0, H^-1), the mean
+    of (x . v)^2 is x' H^-1 x; `probes` are a few such draws, from an earlier and rougher Hessian.
+    """
+
+    loss: Loss
+    affine: Affine
+    centre: Array
+    dtype: DType
+    fraction: float = 1.0
+    probes: Affine | None = None
+    mean_leverage: float = 0.0
+
+    def _leverages(self, block: Block, curvature: Array) -> Array | None:
+        if self.probes is None:
+            return None
+        xp = self.loss.backend.xp
+        squares = xp.reshape(xp.square(self.probes.scores(block)), (-1, *curvature.shape))
+        leverages = curvature * xp.mean(squares, axis=0)
+        return xp.where(leverages < 1, leverages, 1.0)  # none is above 1; this also catches NaN
+
+    def _draw(self, block: Block, curvature: Array, leverage: Array | None) -> tuple[Array, Array]:
+        backend, n_rows = self.loss.backend, block.n_rows
+        importance = curvature
+        if leverage is not None:
+            usual = self.mean_leverage * n_rows / (backend.total(curvature) + 1e-300)
+            importance = backend.xp.astype(curvature, backend.xp.float64) * usual + leverage
+        return draw(backend, importance, max(1, round(self.fraction * n_rows)), block.start)
+
+    def _gram(self, block: Block, rows: Array | None, factors: Array) -> Results:
+        xp = self.loss.backend.xp
+        X = block.X if rows is None else block.X.take_rows(rows)
+        corner = xp.astype(factors, xp.float64, copy=False)
+        square, sides = X.gram(xp.astype(factors, self.dtype, copy=False), self.centre)
+        return square, sides, corner @ corner.T
+
+    def _weighted_gram(self, block: Block, weights: Array, leverage: Array | None) -> Results:
+        xp, rows = self.loss.backend.xp, None
+        if self.fraction < 1:
+            rows, stands_for = self._draw(block, weights, leverage)
+            weights = xp.take(weights, rows) * stands_for
+        return self._gram(block, rows, xp.sqrt(weights)[None, :])
+
+    def joint(self, block: Block) -> Results:
+        """Return the Gram matrix from which the loss assembles the whole Hessian."""
+        xp, loss = self.loss.backend.xp, self.loss
+        margins, weights, rows = self.affine.margins(block), block.weights, None
+        if self.fraction < 1:
+            curvature = block.weigh(loss.curvature(margins))
+            leverages = self._leverages(block, curvature)
+            leverage = None if leverages is None else xp.mean(leverages, axis=0)
+            rows, stands_for = self._draw(block, xp.sum(curvature, axis=0), leverage)
+            margins = xp.take(margins, rows, axis=1)
+            weights = stands_for if weights is None else xp.take(weights, rows) * stands_for
+        factors = loss.hessian_factors(margins)
+        return self._gram(block, rows, factors if weights is None else factors * xp.sqrt(weights))
+
+    def per_class(self, block: Block) -> Results:
+        """Return each class's own block of the Hessian, one after another."""
+        curvature = block.weigh(self.loss.curvature(self.affine.margins(block)))
+        leverages = self._leverages(block, curvature)
+        grams: Results = ()
+        for k in range(curvature.shape[0]):
+            leverage = None if leverages is None else leverages[k, :]
+            grams += self._weighted_gram(block, curvature[k, :], leverage)
+        return grams
+
+    def pooled(self, block: Block) -> Results:
+        """Return the sum of the classes' blocks."""
+        curvature = block.weigh(self.loss.curvature(self.affine.margins(block)))
+        return self._weighted_gram(block, self.loss.backend.xp.sum(curvature, axis=0), None)
+
+
+def run_gram_pass(objective: Objective, job: GramPass, kind: str) -> Results:
+    """Run one of GramPass's methods on blocks large enough for efficient products."""
+    n_scores, width = objective.shape
+    costs = objective.backend.costs
+    draws = max(2 * width, costs.block_bytes // (8 * width))
+    most_rows = min(int(draws / job.fraction), 8 * costs.block_scores // n_scores + 1)
+    return objective.source.sum_large(getattr(job, kind), most_rows)
+
+
+def border(objective: Objective, square: Array, sides: Array, corner: Array) -> Array:
+    """Put a GramPass's results together, as (j, columns + 1, j, columns + 1)."""
+    xp, j = objective.backend.xp, corner.shape[0]
+    n_columns = square.shape[0] // j
+    gram = xp.empty((j, n_columns + 1, j, n_columns + 1), dtype=xp.float64, device=objective.backend.device)
+    sides = xp.reshape(sides, (j, n_columns, j))
+    gram[:, :-1, :, :-1] = xp.reshape(square, (j, n_columns, j, n_columns))
+    gram[:, :-1, :, -1] = sides
+    gram[:, -1, :, :-1] = xp.permute_dims(sides, (2, 0, 1))
+    gram[:, -1, :, -1] = corner
+    return gram
+
+
+def _curvature_sums(loss: Loss, affine: Affine, squares: bool, block: Block) -> Results:
+    curvature = block.weigh(loss.curvature(affine.margins(block)))
+    sums = loss.backend.total(curvature, 1)[:, None], block.X.transposed_times(curvature)
+    if not squares:
+        return sums
+    return (*sums, block.X.apply(loss.backend.xp.square).transposed_times(curvature))
+
+
+def curvature_sums(objective: Objective, theta: Array, *, squares: bool) -> Results:
+    """Return the sums of h, h x and, if asked, h x^2, for each class's curvature h."""
+    on_block = partial(_curvature_sums, objective.loss, objective.affine(theta), squares)
+    return objective.source.sum(on_block, theta.shape[0])
+
+
+def _largest_fall(loss: Loss, before: Affine, after: Affine, block: Block) -> Results:
+    # Rows whose curvature is below 1e-30 have no say in any Hessian.
+    old, new = (block.weigh(loss.curvature(a.margins(block))) + 1e-30 for a in (before, after))
+    xp = loss.backend.xp
+    return (xp.astype(xp.max(old / new), xp.float64),)
+
+
+def largest_of_each(loss: Loss, left: Results, right: Results) -> Results:
+    """Combine two blocks' results by their maximum."""
+    return tuple(map(loss.backend.xp.maximum, left, right))
+
+
+def curvature_fall(objective: Objective, before: Array, after: Array) -> float:
+    """Return the largest factor by which any row's curvature falls between two points."""
+    loss = objective.loss
+    on_block = partial(_largest_fall, loss, objective.affine(before), objective.affine(after))
+    (fall,) = objective.source.sum(on_block, before.shape[0], partial(largest_of_each, loss))
+    return objective.backend.read(fall)[0]

@@ -1,0 +1,275 @@
+"""Models of the Hessian, from a diagonal to the whole matrix.
+
+All of them work in centred coordinates, where the intercept is b + W . centre. That takes away the
+coupling between the intercept and the columns, which is most of the trouble with raw data.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+from logitfit.backends import Array, DType
+from logitfit.objective.chain_rule import Objective
+from logitfit.objective.factor import NO_CURVATURE, NOISE, Factor, UnusableHessianError
+from logitfit.objective.gram import GramPass, border, curvature_sums, run_gram_pass
+from logitfit.penalty import Penalty
+
+_TINY = 1e-300
+
+
+@dataclass(slots=True)
+class Request:
+    """Where to compute a Hessian, from what share of the rows, and in what precision."""
+
+    objective: Objective
+    theta: Array
+    fraction: float
+    dtype: DType
+    previous: "Hessian | None" = None  # tells where the columns' means lie, and which rows matter
+
+    def gram_pass(self) -> GramPass:
+        """Return the pass that computes it."""
+        objective, previous = self.objective, self.previous
+        centre = objective.centre if previous is None else previous.overall_mean()
+        job = GramPass(objective.loss, objective.affine(self.theta), centre, self.dtype, self.fraction)
+        if self.fraction < 1 and previous is not None:
+            job.probes = objective.affine(previous.probes(4 if objective.shape[0] == 1 else 1))
+            job.mean_leverage = objective.shape[1] / objective.source.layout.n_rows
+        return job
+
+
+class Hessian(ABC):
+    """A positive definite stand-in for the Hessian of F's smooth part at `theta`."""
+
+    centre: Array  # of the coordinates: (columns,), or (scores, columns)
+    totals: Array  # (scores, 1): each class's total curvature
+    means: Array  # (scores, columns): the columns' means, weighted by each class's curvature
+
+    def __init__(self, request: Request) -> None:
+        self.objective = request.objective
+        self.backend = request.objective.backend
+        self.theta = request.theta
+        self.penalty: Penalty | None = None
+        self.noise = NOISE[self.backend.itemsize(request.dtype)]
+
+    def set_penalty(self, penalty: Penalty) -> None:
+        """Add a penalty's curvature to the data's, in place of any earlier one."""
+        if penalty is not self.penalty:
+            self._prepare(penalty)
+            self.penalty = penalty
+
+    @abstractmethod
+    def _prepare(self, penalty: Penalty) -> None:
+        """Get ready to solve with this penalty."""
+
+    @abstractmethod
+    def _solve(self, gradient: Array) -> Array:
+        """Apply the inverse, in centred coordinates."""
+
+    @abstractmethod
+    def _unwhiten(self, noise: Array) -> Array:
+        """Turn standard normal draws into draws whose covariance is the inverse."""
+
+    def centred(self, gradient: Array) -> Array:
+        """Return a gradient in centred coordinates."""
+        if not self.objective.intercept:
+            return gradient
+        return gradient - gradient[:, -1:] * self._padded_centre
+
+    def uncentred(self, step: Array) -> Array:
+        """Return a step from centred coordinates. The step is overwritten."""
+        if self.objective.intercept:
+            step[:, -1] -= self.backend.xp.vecdot(step, self._padded_centre)
+        return step
+
+    def centred_step(self, step: Array) -> Array:
+        """Undo `uncentred`. The step is overwritten."""
+        if self.objective.intercept:
+            step[:, -1] += self.backend.xp.vecdot(step, self._padded_centre)
+        return step
+
+    @cached_property
+    def _padded_centre(self) -> Array:
+        xp = self.backend.xp
+        return xp.concat([self.centre, xp.zeros_like(self.centre[..., :1])], axis=-1)
+
+    def solve(self, gradient: Array) -> Array:
+        """Apply the inverse to a gradient."""
+        identify = self.objective.identify
+        return identify(self.uncentred(self._solve(self.centred(identify(gradient)))))
+
+    def probes(self, count: int) -> Array:
+        """Return `count` draws from N(0, inverse), stacked as (count * scores, width)."""
+        backend, xp = self.backend, self.backend.xp
+        draws = [self._unwhiten(backend.normal(self.objective.shape, seed)) for seed in range(count)]
+        probes = xp.concat([self.objective.identify(self.uncentred(draw)) for draw in draws])
+        return xp.maximum(xp.minimum(probes, 1e15), -1e15)  # their squares fit float32
+
+    def overall_mean(self) -> Array:
+        """Return the columns' means, weighted by the curvature of all classes."""
+        if self.means.shape[0] == 1:
+            return self.means[0, :]
+        return (self.totals.T @ self.means)[0, :] / self.backend.total(self.totals)
+
+    def _in_parameters(self, gram: Array) -> Array:
+        """Turn the Hessian in (W, centred intercept), (k, width, k, width), into a matrix."""
+        objective, xp = self.objective, self.backend.xp
+        if not objective.intercept:
+            # The centred intercept is then no parameter, but W . mean.
+            mean = self.centre if objective.anchor is None else self.centre + objective.anchor
+            gram = gram[..., :-1] + gram[..., -1:] * mean
+            gram = gram[:, :-1, ...] + gram[:, -1:, ...] * mean[:, None, None]
+        size = gram.shape[0] * gram.shape[1]
+        return xp.reshape(gram, (size, size))
+
+    def _factor(self, matrix: Array, ridge: Array) -> Factor:
+        xp = self.backend.xp
+        matrix = self.backend.add_diagonal(xp.asarray(matrix, copy=True), ridge)
+        diagonal = xp.asarray(xp.linalg.diagonal(matrix), copy=True)
+        return Factor(self.backend, matrix, diagonal, self.noise)
+
+
+class Diagonal(Hessian):
+    """Each column's variance under each class's curvature. It takes one pass and little memory."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        objective, backend, xp = self.objective, self.backend, self.backend.xp
+        totals, sums, squares = curvature_sums(objective, self.theta, squares=True)
+        if not backend.read(backend.total(squares))[0] < float("inf"):
+            raise UnusableHessianError
+        self.totals = totals + _TINY
+        self.centre = self.means = sums / self.totals
+        noise = NOISE[backend.itemsize(objective.source.layout.dtype)]
+        variances = xp.maximum(squares - sums * self.means, noise * squares)
+        if not objective.intercept:
+            means = self.means if objective.anchor is None else self.means + objective.anchor
+            variances = variances + self.totals * means * means
+        self.of_data = objective.join(variances, self.totals) + NO_CURVATURE
+
+    def _prepare(self, penalty: Penalty) -> None:
+        self.diagonal = self.of_data + penalty.ridge
+
+    def _solve(self, gradient: Array) -> Array:
+        return gradient / self.diagonal
+
+    def _unwhiten(self, noise: Array) -> Array:
+        return noise / self.backend.xp.sqrt(self.diagonal)
+
+
+class Shared(Hessian):
+    """One covariance B of the columns, which class k scales by its total curvature a_k.
+
+    Class k's block is a_k B + diag(ridge). One change of basis makes B and the ridge both diagonal,
+    so all the blocks are inverted by two products, however many classes there are.
+    """
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        objective, job = self.objective, request.gram_pass()
+        totals, sums = curvature_sums(objective, self.theta, squares=False)
+        self.totals = totals + _TINY
+        self.means = sums / self.totals
+        self.centre = job.centre = self.overall_mean()
+        gram = border(objective, *run_gram_pass(objective, job, "pooled"))
+        matrix = self._in_parameters(gram) / self.totals.shape[0]
+        self.of_data = matrix[:-1, :-1] if objective.intercept else matrix
+        self.centre = self.means
+
+    def _prepare(self, penalty: Penalty) -> None:
+        xp, ridge = self.backend.xp, self.objective.coefficients(penalty.ridge)
+        triangle = self._factor(self.of_data, ridge).triangle
+        whitened = triangle.forward(self.backend.eye(ridge.shape[0]))
+        ridge_share, basis = xp.linalg.eigh((whitened.T * ridge) @ whitened)
+        self.basis = whitened @ basis
+        sizes = self.totals / xp.mean(self.totals)
+        self.spectrum = sizes * xp.maximum(1.0 - ridge_share, 0.0) + xp.abs(ridge_share)
+
+    def _solve(self, gradient: Array) -> Array:
+        coef = (self.objective.coefficients(gradient) @ self.basis / self.spectrum) @ self.basis.T
+        return self.objective.join(coef, gradient[:, -1:] / self.totals)
+
+    def _unwhiten(self, noise: Array) -> Array:
+        sqrt = self.backend.xp.sqrt
+        coef = (self.objective.coefficients(noise) / sqrt(self.spectrum)) @ self.basis.T
+        return self.objective.join(coef, noise[:, -1:] / sqrt(self.totals))
+
+
+class PerClass(Hessian):
+    """Each class's own block of the Hessian, without the coupling between classes."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        objective, xp, job = self.objective, self.backend.xp, request.gram_pass()
+        results = run_gram_pass(objective, job, "per_class")
+        grams = [border(objective, *results[k : k + 3]) for k in range(0, len(results), 3)]
+        last_rows = xp.stack([gram[0, -1, 0, :] for gram in grams])
+        self.centre, self.totals = job.centre, last_rows[:, -1:] + _TINY
+        self.means = self.centre + last_rows[:, :-1] / self.totals
+        self.of_data = [self._in_parameters(gram) for gram in grams]
+
+    def _prepare(self, penalty: Penalty) -> None:
+        self.factors = self.backend.map(lambda m: self._factor(m, penalty.ridge), self.of_data)
+
+    def _solve(self, gradient: Array) -> Array:
+        rows = [factor.solve(gradient[k : k + 1, :]) for k, factor in enumerate(self.factors)]
+        return self.backend.xp.concat(rows)
+
+    def _unwhiten(self, noise: Array) -> Array:
+        rows = [f.triangle.backward(noise[k : k + 1, :]) for k, f in enumerate(self.factors)]
+        return self.backend.xp.concat(rows)
+
+
+class Joint(Hessian):
+    """The whole Hessian."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        objective, xp, job = self.objective, self.backend.xp, request.gram_pass()
+        gram = objective.loss.assemble(border(objective, *run_gram_pass(objective, job, "joint")))
+        last_rows = xp.stack([gram[k, -1, k, :] for k in range(gram.shape[0])])
+        self.centre, self.totals = job.centre, last_rows[:, -1:] + _TINY
+        self.means = self.centre + last_rows[:, :-1] / self.totals
+        self.of_data = self._in_parameters(gram)
+
+    def _prepare(self, penalty: Penalty) -> None:
+        xp, (n_scores, width) = self.backend.xp, self.objective.shape
+        self.ridge, self.matrix = penalty.ridge, self.of_data
+        if n_scores > 1:
+            self.ridge = xp.tile(penalty.ridge, (n_scores,))
+            self.matrix = self.of_data + self._across_classes(penalty)
+        # With a lasso term, only the block of the entries that may move is ever factored.
+        self.factor = self._factor(self.matrix, self.ridge) if penalty.smooth else None
+
+    def _across_classes(self, penalty: Penalty) -> Array:
+        """Return terms that make the matrix definite and change no step that sums to zero.
+
+        Adding one number to a column's coefficient in every class changes no probability. The ridge
+        is taken off that direction, and d d' / sum(d), for the column's diagonal d, is put on it.
+        """
+        backend, xp, (n_scores, width) = self.backend, self.backend.xp, self.objective.shape
+        d = xp.reshape(xp.linalg.diagonal(self.of_data), (n_scores, width)) + penalty.ridge
+        shares = d / (xp.sum(d, axis=0) + _TINY)
+        terms = d[:, :, None] * shares.T - (penalty.ridge / n_scores)[:, None]
+        chosen = backend.eye(width) * xp.astype(penalty.sums_to_zero(), xp.float64)
+        return xp.reshape(terms[..., None] * chosen[:, None, :], self.of_data.shape)
+
+    def factor_of(self, entries: Array) -> Factor:
+        """Factor the block of some entries of the flattened parameters."""
+        backend = self.backend
+        block = backend.take(backend.take(self.matrix, entries, 0), entries, 1)
+        self.factor = self._factor(block, backend.xp.take(self.ridge, entries))
+        return self.factor
+
+    def _solve(self, gradient: Array) -> Array:
+        assert self.factor is not None
+        if gradient.shape[0] == 1:
+            return self.factor.solve(gradient)
+        reshape = self.backend.xp.reshape
+        return reshape(self.factor.solve(reshape(gradient, (1, -1))), gradient.shape)
+
+    def _unwhiten(self, noise: Array) -> Array:
+        reshape, factor = self.backend.xp.reshape, self.factor
+        if factor is None or not self.objective.penalty.smooth:
+            factor = self._factor(self.matrix, self.ridge)
+        return reshape(factor.triangle.backward(reshape(noise, (1, -1))), noise.shape)

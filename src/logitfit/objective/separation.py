@@ -1,0 +1,93 @@
+"""Detects separation: a direction in which no row's loss rises, so that F has no minimum."""
+
+from functools import partial
+from math import inf
+
+from logitfit.backends import Array
+from logitfit.data import Block
+from logitfit.data.columns import weights_row
+from logitfit.data.source import Results
+from logitfit.losses import Loss
+from logitfit.objective.chain_rule import Affine, Objective
+from logitfit.objective.gram import largest_of_each
+
+# A row may go the wrong way by this share of the terms that make up its margin.
+_SLACK = 1e-5
+# A column is responsible if it moves its rows by this share of what the most telling column does.
+_TELLING = 1e-3
+
+
+def _counted(block: Block) -> Array:
+    return block.X.backend.xp.astype(weights_row(block) > 0, block.X.dtype)
+
+
+def _magnitudes(block: Block) -> Results:
+    xp, counted = block.X.backend.xp, _counted(block)
+    present = block.X.apply(lambda values: xp.astype(values != 0, block.X.dtype))
+    return block.X.apply(xp.abs).transposed_times(counted), present.transposed_times(counted)
+
+
+def _worst_and_best(loss: Loss, direction: Affine, sizes: Affine, block: Block) -> Results:
+    xp = loss.backend.xp
+    terms = sizes.scores(block.with_matrix(block.X.apply(xp.abs))) + 1e-30
+    leads = loss.leads(direction.scores(block), block.labels) * _counted(block) / terms
+    return xp.astype(xp.max(-leads), xp.float64), xp.astype(xp.max(leads), xp.float64)
+
+
+def _unhindered(objective: Objective, direction: Array) -> Array:
+    """Return the part of a direction that meets neither a penalty nor a bound."""
+    penalty, xp = objective.penalty, objective.backend.xp
+    free = penalty.unpenalised()
+    if penalty.bounds is not None:
+        free = free & xp.where(direction > 0, penalty.bounds[1] == inf, penalty.bounds[0] == -inf)
+    return xp.where(free, direction, 0.0)
+
+
+def separating_columns(objective: Objective, direction: Array) -> Array | None:
+    """Return a mask of the columns responsible, if a direction separates the rows."""
+    backend, xp, loss = objective.backend, objective.backend.xp, objective.loss
+    direction = _unhindered(objective, direction)
+    sums, counts = objective.source.sum(_magnitudes)
+    typical = objective.join(sums / xp.maximum(counts, 1.0), backend.full((1, 1), 1))
+    sizes = xp.max(xp.abs(direction), axis=0, keepdims=True)
+    telling = sizes * typical > _TELLING * xp.max(sizes * typical)
+    # What is left of the other columns' convergence is noise, which would tip the rows that tie.
+    for kept in (telling, sizes > 0):
+        scale = xp.astype(kept, xp.float64) / (xp.max(sizes * typical) + 1e-300)
+        size = objective.affine(sizes * scale)
+        size.constant = xp.abs(size.constant)
+        on_block = partial(_worst_and_best, loss, objective.affine(direction * scale), size)
+        extremes = objective.source.sum(on_block, loss.n_scores, partial(largest_of_each, loss))
+        worst, best = backend.read(*extremes)
+        if best > 0 and worst <= _SLACK * min(best, 1):
+            return objective.coefficients(telling)[0, :]
+    return None
+
+
+def _signed_sums(loss: Loss, block: Block) -> Results:
+    backend, xp = loss.backend, loss.backend.xp
+    member = block.labels == backend.arange(loss.n_classes, block.labels.dtype)[:, None]
+    member = xp.astype(member, block.X.dtype) * _counted(block)
+    above = block.X.apply(lambda values: xp.maximum(values, 0.0))
+    below = block.X.apply(lambda values: xp.maximum(-values, 0.0))
+    return above.transposed_times(member), below.transposed_times(member)
+
+
+def lone_separators(objective: Objective) -> Array | None:
+    """Return a mask of the columns that each set a class apart alone, if there are any.
+
+    Such a column is never positive in the class and never negative outside it, or the reverse: a
+    category in which one class does not occur.
+    """
+    xp, loss = objective.backend.xp, objective.loss
+    above, below = objective.source.sum(partial(_signed_sums, loss), loss.n_classes)
+    lowered = (above == 0) & (xp.sum(below, axis=0) == below)
+    raised = (below == 0) & (xp.sum(above, axis=0) == above)
+    if loss.n_scores == 1:
+        lowered, raised = lowered[1:, :], raised[1:, :]
+    direction = xp.astype(raised, xp.float64) - xp.astype(lowered, xp.float64)
+    direction = _unhindered(objective, objective.join(direction, xp.zeros_like(direction[:, :1])))
+    lone = xp.any(objective.coefficients(direction) != 0, axis=0)
+    if objective.anchor is not None:
+        lone = lone & (objective.anchor == 0)
+    return lone if objective.backend.read(objective.backend.total(lone))[0] else None

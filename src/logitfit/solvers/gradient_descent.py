@@ -1,0 +1,87 @@
+"""Batch gradient descent on the mean objective f = F / (total weight).
+
+One step is
+
+    theta <- theta - rate * gradient of f
+
+followed, for a lasso term or bounds, by the proximal step that `Penalty.prox` derives.
+
+If no eigenvalue of f's Hessian exceeds L, then f(theta - rate g) <= f(theta) - rate (1 - rate L / 2)
+|g|^2. So every rate below 2 / L lowers f, and 1 / L guarantees the most.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from logitfit.backends import Array
+from logitfit.data import Block
+from logitfit.data.source import Results
+from logitfit.objective import Objective
+from logitfit.objective.chain_rule import Affine
+from logitfit.solvers.result import Goal, Result, Stop, first_point
+
+_POWER_STEPS = 8
+# F may rise by this share of its first value before the rate is blamed; less may be rounding.
+_RISE = 1e-5
+
+
+def minimise(
+    objective: Objective, theta: Array, goal: Goal, rate: float | None, optimum: Callable[[], Result]
+) -> Result:
+    """Take steps until F is within the goal of `optimum()`. A goal of zero takes every step.
+
+    A small step does not mean a small gap, but a large step does mean a large one. So the optimum is
+    asked for only once the steps have become small.
+    """
+    point = first_point(objective, theta)
+    first_value, total_weight = point.value, objective.source.layout.n_rows  # weights have mean 1
+    step = (rate or safe_rate(objective)) / total_weight
+    values: list[float] = []
+    rose = False
+    while len(values) < goal.max_iter:
+        moved = objective.evaluate(objective.penalty.prox(point.theta - step * point.gradient, step))
+        if not moved.value < 1e100 * first_value:
+            return Result(point, Stop.DIVERGED, values or [point.value])
+        gain, point = point.value - moved.value, moved
+        values.append(point.value)
+        if goal.report:
+            goal.report(point.value, abs(gain))
+        # Too large a rate may also swing for ever, with F rising on every other step.
+        rose = len(values) > 1 and max(-gain, values[-2] - values[max(-3, -len(values))]) > _RISE * first_value
+        if goal.relative and abs(gain) <= goal.gap(point.value) and _is_close(point.value, goal, optimum()):
+            break
+    if rose or point.value > first_value * (1 + _RISE):
+        return Result(point, Stop.DIVERGED, values)
+    if abs(gain) > goal.promised_gap(point.value):
+        return Result(point, Stop.MAX_ITER, values)
+    best = optimum()
+    if best.stop is Stop.SEPARATED:
+        return Result(point, best.stop, values, separating=best.separating)
+    gap = point.value - best.point.value
+    reached = gap <= (goal.gap(best.point.value) if goal.relative else goal.promised_gap(best.point.value))
+    return Result(point, Stop.CONVERGED if reached else Stop.MAX_ITER, values, gap)
+
+
+def _is_close(value: float, goal: Goal, best: Result) -> bool:
+    return value - best.point.value <= goal.gap(best.point.value)
+
+
+def _second_moment_times(vector: Affine, block: Block) -> Results:
+    scores = block.weigh(vector.scores(block))
+    return block.X.transposed_times(scores), block.X.backend.total(scores, 1)
+
+
+def safe_rate(objective: Objective) -> float:
+    """Return 1 / L, where L = (the loss's largest curvature) |X' S X| / (total weight) + the ridge.
+
+    Power iteration approaches the norm from below, which the factor of two in hand makes harmless.
+    """
+    backend, xp = objective.backend, objective.backend.xp
+    vector = backend.normal((1, objective.shape[1]), 0)
+    for _ in range(_POWER_STEPS):
+        vector = vector / (xp.sqrt(backend.dot(vector, vector)) + 1e-300)
+        on_block = partial(_second_moment_times, objective.affine(vector))
+        vector = objective.pull_back(*objective.source.sum(on_block))
+    norm, ridge = backend.read(xp.sqrt(backend.dot(vector, vector)), xp.max(objective.penalty.ridge))
+    largest = objective.loss.max_curvature * norm + ridge
+    return objective.source.layout.n_rows / largest if largest else 1.0

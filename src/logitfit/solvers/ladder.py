@@ -1,0 +1,88 @@
+"""The models of the Hessian that a problem can afford, from cheap and rough to dear and exact."""
+
+from dataclasses import dataclass
+from math import log
+
+from logitfit.objective import Objective
+from logitfit.objective.hessians import Diagonal, Hessian, Joint, PerClass, Shared
+
+_LEAST_DRAWS = 10  # for each parameter of a sampled Hessian
+
+
+@dataclass(frozen=True, slots=True)
+class Rung:
+    """A way to model the Hessian, with estimated seconds to build it and to take a step with it."""
+
+    kind: type[Hessian]
+    fraction: float
+    build: float
+    step: float
+    rate: float  # by which each step is expected to multiply the gap
+
+    def seconds(self, distance: float, builds: float = 1) -> float:
+        """Estimate the time to build the model and then shrink the gap by exp(distance)."""
+        return builds * self.build + self.step * max(1.0, distance / -log(self.rate))
+
+
+def joint_rung(objective: Objective, fraction: float) -> Rung:
+    """Describe the whole Hessian, from a fraction of the rows."""
+    backend, layout, (n_scores, width) = objective.backend, objective.source.layout, objective.shape
+    costs, size, one_pass = backend.costs, n_scores * width, objective.pass_seconds()
+    factoring = costs.factorisation * size**3 + 300 * costs.byte * size**2
+    build = 30 * costs.call + fraction * layout.gram_seconds(backend, n_scores) + factoring
+    build += (0.6 if fraction == 1 else 1.5) * one_pass
+    step = one_pass + 30 * costs.call + 60 * costs.byte * size**2
+    if not objective.penalty.smooth:
+        step += 300 * costs.call + factoring / n_scores
+    rate = 0.01 if fraction == 1 else max(0.01, 1.5 * size / (fraction * layout.n_rows))
+    return Rung(Joint, fraction, build, step, min(rate, 0.5))
+
+
+def affords_exact_hessian(objective: Objective) -> bool:
+    """Say whether the whole Hessian of all rows costs no more than a slow fit without it would."""
+    size = objective.shape[0] * objective.shape[1]
+    affordable = joint_rung(objective, 1.0).build < 100 * objective.pass_seconds() + 0.2
+    return affordable and size**2 < _most_entries(objective)
+
+
+def _most_entries(objective: Objective) -> float:
+    # A matrix has a few float64 copies while it is being put together.
+    backend = objective.backend
+    return max(backend.costs.spare_bytes, objective.source.layout.nbytes(backend)) / 32
+
+
+def ladder(objective: Objective) -> list[Rung]:
+    """List the models that fit in memory, from the roughest to the best."""
+    backend, layout, (n_scores, width) = objective.backend, objective.source.layout, objective.shape
+    costs, size, one_pass = backend.costs, n_scores * width, objective.pass_seconds()
+    most_entries = _most_entries(objective)
+    step = one_pass + 100 * costs.call + 1000 * costs.byte * size
+    rungs = [Rung(Diagonal, 1.0, 2 * one_pass, step * (1 if objective.penalty.smooth else 1.5), 0.65)]
+    if n_scores > 1 and objective.penalty.smooth:
+        fraction = min(1.0, _LEAST_DRAWS * width / layout.n_rows)
+        gram, factoring = layout.gram_seconds(backend, 1), costs.factorisation * width**3
+        if width**2 < most_entries:
+            pooled = min(1.0, 2 * fraction)
+            build = 2 * one_pass + pooled * gram + 30 * factoring + 3000 * costs.byte * width**2
+            solves = 12 * costs.multiply_add * size * width
+            rungs.append(Rung(Shared, pooled, build, step + solves, 0.55))
+        if size * width < most_entries:
+            each = fraction * gram + factoring + 300 * costs.byte * width**2 + 80 * costs.call
+            solves = n_scores * (20 * costs.call + 60 * costs.byte * width**2)
+            rungs.append(Rung(PerClass, fraction, 2 * one_pass + n_scores * each, step + solves, 0.4))
+    if objective.penalty.any_free and affords_exact_hessian(objective):
+        rungs = []  # without a ridge, only the whole Hessian can vouch for an answer
+    if size**2 < most_entries:
+        fraction = _LEAST_DRAWS * size / layout.n_rows
+        fraction = max(fraction, 0.3 * one_pass / layout.gram_seconds(backend, n_scores))
+        exact = joint_rung(objective, 1.0)
+        while fraction < 0.4 and (sampled := joint_rung(objective, fraction)).build < 0.7 * exact.build:
+            rungs.append(sampled)
+            fraction *= 3
+        rungs.append(exact)
+    return rungs
+
+
+def first_rung(objective: Objective, rungs: list[Rung] | None = None) -> Rung:
+    """Return the model with the least expected time for a whole fit."""
+    return min(rungs or ladder(objective), key=lambda rung: rung.seconds(20, builds=2))

@@ -1,0 +1,88 @@
+"""What a solver is asked for, and what it answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from math import inf, isfinite
+
+from logitfit.backends import Array
+from logitfit.data.columns import check_finite
+from logitfit.objective import Objective, Point
+from logitfit.objective.hessians import Hessian
+
+PROMISED_GAP = 1e-6  # relative to F
+PROMISED_ABSOLUTE_GAP = 0.01  # for float64 data
+
+
+class Stop(Enum):
+    """Why a solver stopped."""
+
+    CONVERGED = auto()
+    MAX_ITER = auto()
+    STALLED = auto()  # rounding prevents progress, short of the goal
+    SEPARATED = auto()  # there is no minimum
+    DIVERGED = auto()  # the learning rate is too large
+
+
+@dataclass(frozen=True, slots=True)
+class Goal:
+    """When to stop. Gaps are F - F*, with weights that have mean 1."""
+
+    relative: float = PROMISED_GAP
+    absolute: float = inf
+    polish: float = inf  # go on, while rounding allows, until the predicted gap is this share of F
+    max_iter: int = 10_000
+    rough: bool = False  # the answer is only a start for another solve: believe the prediction
+    reduction: float = 0.0  # a rough solve may stop at this share of its first predicted gap
+    report: Callable[[float, float], None] | None = None  # told F and the predicted gap
+
+    def gap(self, value: float) -> float:
+        """Return the gap that is asked for."""
+        return min(self.relative * value, self.absolute)
+
+    def promised_gap(self, value: float) -> float:
+        """Return the gap that counts as converged when rounding allows no better."""
+        return min(max(self.relative, PROMISED_GAP) * value, self.absolute)
+
+
+@dataclass(frozen=True, slots=True)
+class Heirloom:
+    """A Hessian that one solve leaves to the next: on more rows, or with another penalty."""
+
+    hessian: Hessian
+    doubt: float  # the factor by which it may understate the gap
+    only_a_guide: bool = False  # it may say which rows matter, but is too poor to step with
+
+
+@dataclass(slots=True)
+class Result:
+    """The last point, and how it was reached."""
+
+    point: Point
+    stop: Stop
+    values: list[float] = field(default_factory=list)  # F after each iteration
+    gap: float = inf  # as last predicted
+    separating: Array | None = None  # a mask of the columns responsible
+    heirloom: Heirloom | None = None
+
+
+def first_point(objective: Objective, theta: Array) -> Point:
+    """Evaluate a solver's start. This pass doubles as the check that the data is finite."""
+    point = objective.evaluate(theta)
+    if not isfinite(point.value + point.slope):
+        check_finite(objective.source)
+        raise OverflowError
+    return point
+
+
+def better_of(objective: Objective, point: Point, guess: Array | None) -> Point:
+    """Return the point, or a guess near it if F is lower there."""
+    if guess is None:
+        return point
+    penalty = objective.penalty
+    if not penalty.smooth:
+        # A coefficient that is zero, or would pass through zero, stays there.
+        xp = objective.backend.xp
+        guess = penalty.clip(xp.where((guess * point.theta > 0) | (penalty.lasso == 0), guess, 0.0))
+    guessed = objective.evaluate(guess)
+    return guessed if guessed.value < point.value else point
