@@ -98,7 +98,7 @@ def serve(peer_name, workload_name):
 
         with threadpool_limits(threads):
             seconds, answer = timed(fit)
-            seconds = median_time(fit) if repeat else seconds
+            seconds = median_time(fit, 0.5) if repeat else seconds
         value = workloads.objective(X, y, *answer, *problem)
         print(json.dumps([seconds, value]), file=answers, flush=True)
 

@@ -29,6 +29,7 @@ class Costs:
     block_bytes: int  # of X in one block
     block_scores: int  # rows x classes in one block
     spare_bytes: int  # the most that a Hessian, or a copy of a few columns, may take
+    rounds_per_read: int  # of an inner loop, between two looks at whether it is done
     call: float  # seconds to start one array operation
     byte: float  # seconds to stream one byte
     multiply_add: float  # seconds for one, in a large float32 product; float64 takes twice that
@@ -38,21 +39,23 @@ class Costs:
 
 
 CPU = Costs(
-    block_bytes=3 << 20,
+    block_bytes=5 << 19,
     block_scores=1 << 16,
     spare_bytes=1 << 29,
+    rounds_per_read=1,
     call=1e-6,
-    byte=1.4e-11,
+    byte=2e-11,
     multiply_add=9e-12,
     factorisation=7e-12,
     score=3e-9,
-    sparse_entry=4e-10,
+    sparse_entry=7e-10,
 )
 # From an H100's data sheet, not from timings.
 GPU = Costs(
     block_bytes=1 << 30,
     block_scores=1 << 25,
     spare_bytes=1 << 31,
+    rounds_per_read=4,
     call=1e-5,
     byte=4e-13,
     multiply_add=5e-14,
@@ -214,6 +217,17 @@ class Backend:
         error = xp.max(xp.abs(xp.sum(lower * lower, axis=1) - diagonal) / xp.abs(diagonal))
         error, size = self.read(error, xp.max(xp.abs(inverse)))
         return InvertedTriangle(inverse) if error < 1e-9 and size < float("inf") else None
+
+    def solve_on(self, mask: Array, matrix: Array, damping: Array, vector: Array) -> Array:
+        """Solve with the masked block of matrix + diag(damping), without waiting for the device.
+
+        The result is zero outside the mask. It is meaningless if the block is singular.
+        """
+        xp, inside = self.xp, self.xp.astype(mask, self.xp.float64)
+        # At a unit diagonal, pivoting is not misled by the columns' units.
+        scale = inside / xp.sqrt(xp.abs(xp.linalg.diagonal(matrix)) + damping)
+        block = self.add_diagonal(matrix * scale * scale[:, None], damping * scale**2 + (1.0 - inside))
+        return xp.linalg.solve(block, (vector * scale)[:, None])[:, 0] * scale
 
     def _invert_triangle(self, lower: Array) -> Array:
         return self.xp.linalg.inv(lower)

@@ -1,5 +1,6 @@
 """NumPy, with SciPy for LAPACK and sparse matrices."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache
@@ -65,7 +66,7 @@ class NumpyBackend(Backend):
         return list(map(float, scalars))
 
     def normal(self, shape: tuple[int, ...], seed: int) -> Array:
-        return _small_normal(shape, seed) if shape[0] * shape[-1] < 4096 else super().normal(shape, seed)
+        return _small_normal(shape, seed) if math.prod(shape) < 4096 else super().normal(shape, seed)
 
     def compute_dtype(self, dtype: DType) -> DType:
         return np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64
@@ -116,13 +117,23 @@ class NumpyBackend(Backend):
         return rows
 
     def add_diagonal(self, matrix: Array, values: Array) -> Array:
-        matrix.flat[:: len(matrix) + 1] += values
+        diagonal = np.einsum("ii->i", matrix)
+        diagonal += values
         return matrix
 
     def cholesky(self, matrix: Array) -> LapackTriangle | None:
         lower, failure = lapack.dpotrf(matrix.T, 1, 0)
         # A NaN anywhere reaches the last pivot.
         return LapackTriangle(lower) if not failure and lower[-1, -1] < np.inf else None
+
+    def solve_on(self, mask: Array, matrix: Array, damping: Array, vector: Array) -> Array:
+        (entries,), solution = mask.nonzero(), np.zeros(len(vector))
+        if len(entries):
+            block = self.add_diagonal(matrix.take(entries, 0).take(entries, 1), damping[entries])
+            _, solution[entries], failure = lapack.dposv(block.T, vector[entries], 1, 1)
+            if failure:
+                return super().solve_on(mask, matrix, damping, vector)
+        return solution
 
     def class_totals(self, labels: Array, weights: Array | None, n_classes: int) -> Array:
         return np.bincount(labels, weights, n_classes).astype(np.float64, copy=False)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from logitfit.backends import Array, Backend, DType
 from logitfit.data.dense import Dense, even_cuts
-from logitfit.data.sparse import Sparse
+from logitfit.data.sparse import GRAM_DENSITY, Sparse
 
 Matrix: TypeAlias = Dense | Sparse
 
@@ -42,6 +42,10 @@ class Block:
     def weigh(self, values: Array) -> Array:
         """Multiply (..., rows) by the weights."""
         return values if self.weights is None else values * self.weights
+
+    def with_offset(self, scores: Array) -> Array:
+        """Add the offset to (scores, rows)."""
+        return scores if self.offset is None else scores + self.offset
 
     def reweighted(self, factors: Array) -> "Block":
         """Return the rows with their weights multiplied by `factors`."""
@@ -109,10 +113,12 @@ class Layout:
 
     def gram_seconds(self, backend: Backend, n_factors: int) -> float:
         """Estimate the time of a float32 Gram matrix of all rows."""
-        costs, entries = backend.costs, n_factors * self.entries
-        if self.is_sparse:
-            return costs.sparse_entry * entries * (40 + 5 * entries / self.n_rows)
-        return entries * (40 * costs.byte + n_factors * self.n_columns * costs.multiply_add / 2)
+        costs, cells = backend.costs, self.n_rows * self.n_columns
+        if self.entries <= GRAM_DENSITY * cells:
+            entries = n_factors * self.entries
+            return costs.sparse_entry * entries * (25 + 3 * entries / self.n_rows)
+        each = 18 * costs.byte + n_factors * self.n_columns * costs.multiply_add * 0.6
+        return cells * (n_factors * each + self.is_sparse * costs.sparse_entry)
 
     def kernel_seconds(self, backend: Backend) -> float:
         """Estimate the time to multiply every row by every other, in float64."""

@@ -30,6 +30,14 @@ def draw(backend: Backend, importance: Array, size: int, seed: int) -> tuple[Arr
     return rows, run / xp.take(importance, rows)
 
 
+def boost_for(backend: Backend, class_totals: Array) -> Array | None:
+    """Return the importance of each class in a sample, if one is rare. The totals are on the host."""
+    present = class_totals[class_totals > 0]
+    if not len(present) or present.min() >= 0.1 * present.mean():
+        return None
+    return backend.asarray(1 / class_totals.clip(present.min()))
+
+
 def sample_block(fraction: float, class_boost: Array | None, block: Block) -> Block:
     """Draw a fraction of the rows: half of them evenly, and half by weight times `class_boost`."""
     backend, xp, n_rows = block.X.backend, block.X.backend.xp, block.n_rows

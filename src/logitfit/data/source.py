@@ -70,6 +70,10 @@ class Source(ABC):
         """Rows that are cheap to reach and stand for all, from which samples are drawn."""
         return self
 
+    def most_sampled_rows(self) -> int:
+        """Return the size of the largest sample that is cheap to pass over."""
+        return self.preview.layout.n_rows
+
     def whole(self) -> Block | None:
         """Return all rows as one block, if they lie together in memory."""
         return None
@@ -116,7 +120,8 @@ class Source(ABC):
     def copy_allowance(self) -> float:
         """Return the bytes that a copy of a subset may take."""
         share = COPY_SHARE * self.layout.nbytes(self.backend)
-        return max(share, min(2 * self.backend.costs.block_bytes, 1 << 24))
+        costs = self.backend.costs
+        return min(max(share, min(2 * costs.block_bytes, 1 << 24)), costs.spare_bytes / 2)
 
 
 def _astype(dtype: DType, block: Block) -> Block:

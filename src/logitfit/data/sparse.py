@@ -1,11 +1,15 @@
 """Rows of a sparse matrix."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import pairwise, starmap
 from typing import Any
 
 from logitfit.backends import Array, Backend, DType, to_numpy
-from logitfit.data.dense import even_cuts
+from logitfit.data.dense import Dense, add_each, even_cuts
+
+# Above this share of stored entries, a Gram matrix is faster from dense blocks of a few rows.
+GRAM_DENSITY = 0.04
 
 
 class Sparse:
@@ -105,6 +109,8 @@ class Sparse:
     def gram(self, factors: Array, centre: Array) -> tuple[Array, ...]:
         """Like `Dense.gram`. Centring would fill the zeros, so it is done by algebra, in float64."""
         backend, xp = self.backend, self.backend.xp
+        if self.entries > GRAM_DENSITY * self.shape[0] * self.shape[1]:
+            return self._gram_of_dense_pieces(factors, centre)
         factors, csr = xp.astype(factors, xp.float64), self.astype(xp.float64).load().csr
         copies = [backend.sparse.diags(factor) @ csr for factor in factors]
         scaled = (backend.sparse.hstack(copies) if len(copies) > 1 else copies[0]).tocsr()
@@ -112,7 +118,16 @@ class Sparse:
         centres = xp.reshape(backend.eye(len(factors))[:, None, :] * centre[:, None], sides.shape)
         moved = centres @ (factors @ factors.T)
         cross = (sides - 0.5 * moved) @ centres.T
-        return square - cross - cross.T, sides - moved
+        rounding = 1e-14 * xp.linalg.diagonal(square)
+        return backend.add_diagonal(square - cross - cross.T, rounding), sides - moved
+
+    def _gram_of_dense_pieces(self, factors: Array, centre: Array) -> tuple[Array, ...]:
+        def of_piece(start: int, stop: int) -> tuple[Array, ...]:
+            rows = self.csr[start:stop].toarray()
+            return Dense(self.backend, rows, self.dtype).gram(factors[:, start:stop], centre)
+
+        most_rows = max(self.backend.costs.block_bytes // (16 * self.shape[1]), self.shape[1])
+        return reduce(add_each, starmap(of_piece, pairwise(even_cuts(self.shape[0], most_rows))))
 
     def kernel(self, centre: Array, scale: Array) -> Array:
         """Return Z Z' in float64, for Z = (self - centre) * scale."""

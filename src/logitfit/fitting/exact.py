@@ -75,12 +75,14 @@ def descend(objective: Objective, point: Point, goal: Goal, heirloom: Heirloom |
     return replace(result, values=values + result.values)
 
 
-def solve(objective: Objective, goal: Goal, start: Array | None = None) -> Result:
-    """Minimise from `start`, or else from a sample's optimum or the null model."""
-    heirloom = None
-    if start is None:
-        start, heirloom = warm_up(objective, solve) or (None, None)
+def _solve_from(objective: Objective, goal: Goal, start: Array | None, heirloom: Heirloom | None) -> Result:
     if start is None:
         return descend(objective, first_point(objective, objective.null()), goal)
     point = _no_worse_than_null(objective, start)
     return descend(objective, point, goal, heirloom if point.theta is start else None)
+
+
+def solve(objective: Objective, goal: Goal, start: Array | None = None) -> Result:
+    """Minimise from `start`, or else from a sample's optimum or the null model."""
+    start, heirloom = warm_up(objective, _solve_from) if start is None else (start, None)
+    return _solve_from(objective, goal, start, heirloom)

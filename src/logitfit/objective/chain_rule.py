@@ -40,8 +40,7 @@ class Affine:
 
     def margins(self, block: Block) -> Array:
         """Return W X' + b + offset."""
-        scores = self.scores(block)
-        return scores if block.offset is None else scores + block.offset
+        return block.with_offset(self.scores(block))
 
 
 def loss_and_gradient(loss: Loss, affine: Affine, block: Block) -> Results:
@@ -83,8 +82,8 @@ class Objective:
         return theta[..., :-1] if self.intercept else theta
 
     def join(self, coef: Array, intercept: Array) -> Array:
-        """Return parameters from (k, columns) and (k, 1)."""
-        return self.backend.xp.concat([coef, intercept], axis=1) if self.intercept else coef
+        """Return parameters from (..., columns) and (..., 1)."""
+        return self.backend.xp.concat([coef, intercept], axis=-1) if self.intercept else coef
 
     def null(self) -> Array:
         """Return the best parameters that ignore X and offsets, moved within bounds."""
@@ -136,10 +135,10 @@ class Objective:
 
         Softmax ignores what is added to every class, and a ridge term is least at a zero sum.
         """
-        if theta.shape[0] == 1:
+        if self.loss.n_scores == 1:
             return theta
         xp = self.backend.xp
-        mean = xp.mean(theta, axis=0)
+        mean = self.backend.total(theta, -2)[..., None, :] / self.loss.n_scores
         return theta - (mean if self.penalty.smooth else xp.where(self.penalty.sums_to_zero(), mean, 0.0))
 
     def with_intercept_index(self, columns: Array) -> Array:

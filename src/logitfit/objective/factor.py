@@ -21,8 +21,8 @@ class Factor:
     def __init__(self, backend: Backend, matrix: Array, diagonal: Array, noise: float) -> None:
         """The matrix is overwritten. Its errors are about `noise` times `diagonal`."""
         self.backend = backend
-        self.diagonal = diagonal
-        while noise < 1e-5:
+        self.diagonal = diagonal = backend.xp.abs(diagonal)
+        for _ in range(1 if noise > 1e-9 else 6):
             matrix = backend.add_diagonal(matrix, noise * diagonal + NO_CURVATURE)
             triangle = backend.cholesky(matrix)
             if triangle is not None:

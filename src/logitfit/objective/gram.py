@@ -17,24 +17,26 @@ class GramPass:
 
     A sample takes rows in proportion to their curvature and their leverage h x' H^-1 x, so that it
     misses no rare column, rare class, heavy weight or outlier. For v drawn from N(0, H^-1), the mean
-    of (x . v)^2 is x' H^-1 x; `probes` are a few such draws, from an earlier and rougher Hessian.
+    of (x . v)^2 is x' H^-1 x; the probes are a few such draws, from an earlier and rougher Hessian.
     """
 
     loss: Loss
-    affine: Affine
+    affine: Affine  # of the point, with any probes stacked under it
     centre: Array
     dtype: DType
     fraction: float = 1.0
-    probes: Affine | None = None
     mean_leverage: float = 0.0
 
-    def _leverages(self, block: Block, curvature: Array) -> Array | None:
-        if self.probes is None:
-            return None
-        xp = self.loss.backend.xp
-        squares = xp.reshape(xp.square(self.probes.scores(block)), (-1, *curvature.shape))
-        leverages = curvature * xp.mean(squares, axis=0)
-        return xp.where(leverages < 1, leverages, 1.0)  # none is above 1; this also catches NaN
+    def _survey(self, block: Block) -> tuple[Array, Array, Array | None]:
+        """Return the margins, and each class's curvature and leverage, from one product."""
+        xp, loss = self.loss.backend.xp, self.loss
+        scores = xp.reshape(self.affine.scores(block), (-1, loss.n_scores, block.n_rows))
+        margins = block.with_offset(scores[0, ...])
+        curvature = block.weigh(loss.curvature(margins))
+        if scores.shape[0] == 1:
+            return margins, curvature, None
+        leverages = curvature * xp.mean(xp.square(scores[1:, ...]), axis=0)
+        return margins, curvature, xp.where(leverages < 1, leverages, 1.0)  # this also catches NaN
 
     def _draw(self, block: Block, curvature: Array, leverage: Array | None) -> tuple[Array, Array]:
         backend, n_rows = self.loss.backend, block.n_rows
@@ -61,10 +63,12 @@ class GramPass:
     def joint(self, block: Block) -> Results:
         """Return the Gram matrix from which the loss assembles the whole Hessian."""
         xp, loss = self.loss.backend.xp, self.loss
-        margins, weights, rows = self.affine.margins(block), block.weights, None
-        if self.fraction < 1:
-            curvature = block.weigh(loss.curvature(margins))
-            leverages = self._leverages(block, curvature)
+        weights, rows = block.weights, None
+        if self.fraction == 1:
+            block = block.load() if block.X.entries <= loss.backend.costs.block_bytes // 4 else block
+            margins = self.affine.margins(block)
+        else:
+            margins, curvature, leverages = self._survey(block)
             leverage = None if leverages is None else xp.mean(leverages, axis=0)
             rows, stands_for = self._draw(block, xp.sum(curvature, axis=0), leverage)
             margins = xp.take(margins, rows, axis=1)
@@ -74,8 +78,7 @@ class GramPass:
 
     def per_class(self, block: Block) -> Results:
         """Return each class's own block of the Hessian, one after another."""
-        curvature = block.weigh(self.loss.curvature(self.affine.margins(block)))
-        leverages = self._leverages(block, curvature)
+        _, curvature, leverages = self._survey(block)
         grams: Results = ()
         for k in range(curvature.shape[0]):
             leverage = None if leverages is None else leverages[k, :]
@@ -84,8 +87,7 @@ class GramPass:
 
     def pooled(self, block: Block) -> Results:
         """Return the sum of the classes' blocks."""
-        curvature = block.weigh(self.loss.curvature(self.affine.margins(block)))
-        return self._weighted_gram(block, self.loss.backend.xp.sum(curvature, axis=0), None)
+        return self._weighted_gram(block, self.loss.backend.xp.sum(self._survey(block)[1], axis=0), None)
 
 
 def run_gram_pass(objective: Objective, job: GramPass, kind: str) -> Results:
@@ -124,21 +126,26 @@ def curvature_sums(objective: Objective, theta: Array, *, squares: bool) -> Resu
     return objective.source.sum(on_block, theta.shape[0])
 
 
-def _largest_fall(loss: Loss, before: Affine, after: Affine, block: Block) -> Results:
+def _falls(loss: Loss, stacked: Affine, limit: float, block: Block) -> Results:
+    xp, total = loss.backend.xp, loss.backend.total
+    scores = xp.reshape(stacked.scores(block), (-1, loss.n_scores, block.n_rows))
+    old, new = (block.weigh(loss.curvature(block.with_offset(scores[i, ...]))) for i in range(2))
     # Rows whose curvature is below 1e-30 have no say in any Hessian.
-    old, new = (block.weigh(loss.curvature(a.margins(block))) + 1e-30 for a in (before, after))
-    xp = loss.backend.xp
-    return (xp.astype(xp.max(old / new), xp.float64),)
+    falls = (old + 1e-30) / (new + 1e-30)
+    leverages = old * xp.mean(xp.square(scores[2:, ...]), axis=0)
+    return xp.astype(xp.max(falls), xp.float64), total(xp.where(falls <= limit, 0.0, leverages))
 
 
-def largest_of_each(loss: Loss, left: Results, right: Results) -> Results:
-    """Combine two blocks' results by their maximum."""
-    return tuple(map(loss.backend.xp.maximum, left, right))
+def _largest_and_total(loss: Loss, left: Results, right: Results) -> Results:
+    return loss.backend.xp.maximum(left[0], right[0]), left[1] + right[1]
 
 
-def curvature_fall(objective: Objective, before: Array, after: Array) -> float:
-    """Return the largest factor by which any row's curvature falls between two points."""
-    loss = objective.loss
-    on_block = partial(_largest_fall, loss, objective.affine(before), objective.affine(after))
-    (fall,) = objective.source.sum(on_block, before.shape[0], partial(largest_of_each, loss))
-    return objective.backend.read(fall)[0]
+def curvature_falls(objective: Objective, before: Array, after: Array, probes: Array, limit: float) -> list[float]:
+    """Compare the rows' curvature at two points.
+
+    Return the largest factor by which one falls, and the total leverage of those that fall by more
+    than `limit`.
+    """
+    loss, stacked = objective.loss, objective.backend.xp.concat([before, after, probes])
+    on_block = partial(_falls, loss, objective.affine(stacked), limit)
+    return objective.backend.read(*objective.source.sum(on_block, stacked.shape[0], partial(_largest_and_total, loss)))

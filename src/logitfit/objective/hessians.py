@@ -11,7 +11,7 @@ from functools import cached_property
 from logitfit.backends import Array, DType
 from logitfit.objective.chain_rule import Objective
 from logitfit.objective.factor import NO_CURVATURE, NOISE, Factor, UnusableHessianError
-from logitfit.objective.gram import GramPass, border, curvature_sums, run_gram_pass
+from logitfit.objective.gram import GramPass, border, curvature_falls, curvature_sums, run_gram_pass
 from logitfit.penalty import Penalty
 
 _TINY = 1e-300
@@ -27,15 +27,16 @@ class Request:
     dtype: DType
     previous: "Hessian | None" = None  # tells where the columns' means lie, and which rows matter
 
-    def gram_pass(self) -> GramPass:
+    def gram_pass(self, *, by_leverage: bool = True) -> GramPass:
         """Return the pass that computes it."""
-        objective, previous = self.objective, self.previous
-        centre = objective.centre if previous is None else previous.overall_mean()
-        job = GramPass(objective.loss, objective.affine(self.theta), centre, self.dtype, self.fraction)
-        if self.fraction < 1 and previous is not None:
-            job.probes = objective.affine(previous.probes(4 if objective.shape[0] == 1 else 1))
-            job.mean_leverage = objective.shape[1] / objective.source.layout.n_rows
-        return job
+        objective, previous, xp = self.objective, self.previous, self.objective.backend.xp
+        centre, stacked = objective.centre if previous is None else previous.overall_mean(), self.theta
+        if not objective.intercept:
+            centre = xp.zeros_like(centre)
+        if by_leverage and self.fraction < 1 and previous is not None:
+            stacked = xp.concat([stacked, previous.probes(3 if objective.shape[0] == 1 else 1)])
+        mean_leverage = objective.shape[1] / objective.source.layout.n_rows
+        return GramPass(objective.loss, objective.affine(stacked), centre, self.dtype, self.fraction, mean_leverage)
 
 
 class Hessian(ABC):
@@ -64,22 +65,22 @@ class Hessian(ABC):
 
     @abstractmethod
     def _solve(self, gradient: Array) -> Array:
-        """Apply the inverse, in centred coordinates."""
+        """Apply the inverse to a stack (count, scores, width), in centred coordinates."""
 
     @abstractmethod
     def _unwhiten(self, noise: Array) -> Array:
-        """Turn standard normal draws into draws whose covariance is the inverse."""
+        """Turn a stack of standard normal draws into draws whose covariance is the inverse."""
 
     def centred(self, gradient: Array) -> Array:
         """Return a gradient in centred coordinates."""
         if not self.objective.intercept:
             return gradient
-        return gradient - gradient[:, -1:] * self._padded_centre
+        return gradient - gradient[..., -1:] * self._padded_centre
 
     def uncentred(self, step: Array) -> Array:
         """Return a step from centred coordinates. The step is overwritten."""
         if self.objective.intercept:
-            step[:, -1] -= self.backend.xp.vecdot(step, self._padded_centre)
+            step[..., -1] -= self.backend.xp.vecdot(step, self._padded_centre)
         return step
 
     def centred_step(self, step: Array) -> Array:
@@ -94,15 +95,15 @@ class Hessian(ABC):
         return xp.concat([self.centre, xp.zeros_like(self.centre[..., :1])], axis=-1)
 
     def solve(self, gradient: Array) -> Array:
-        """Apply the inverse to a gradient."""
+        """Apply the inverse to a stack of gradients, (count, scores, width)."""
         identify = self.objective.identify
         return identify(self.uncentred(self._solve(self.centred(identify(gradient)))))
 
     def probes(self, count: int) -> Array:
         """Return `count` draws from N(0, inverse), stacked as (count * scores, width)."""
         backend, xp = self.backend, self.backend.xp
-        draws = [self._unwhiten(backend.normal(self.objective.shape, seed)) for seed in range(count)]
-        probes = xp.concat([self.objective.identify(self.uncentred(draw)) for draw in draws])
+        draws = self.uncentred(self._unwhiten(backend.normal((count, *self.objective.shape), 0)))
+        probes = xp.reshape(self.objective.identify(draws), (-1, draws.shape[-1]))
         return xp.maximum(xp.minimum(probes, 1e15), -1e15)  # their squares fit float32
 
     def overall_mean(self) -> Array:
@@ -114,19 +115,19 @@ class Hessian(ABC):
     def _in_parameters(self, gram: Array) -> Array:
         """Turn the Hessian in (W, centred intercept), (k, width, k, width), into a matrix."""
         objective, xp = self.objective, self.backend.xp
-        if not objective.intercept:
-            # The centred intercept is then no parameter, but W . mean.
-            mean = self.centre if objective.anchor is None else self.centre + objective.anchor
-            gram = gram[..., :-1] + gram[..., -1:] * mean
-            gram = gram[:, :-1, ...] + gram[:, -1:, ...] * mean[:, None, None]
+        if objective.anchor is not None:
+            # The margins' constant is then no parameter, but W . anchor.
+            gram = gram[..., :-1] + gram[..., -1:] * objective.anchor
+            gram = gram[:, :-1, ...] + gram[:, -1:, ...] * objective.anchor[:, None, None]
+        elif not objective.intercept:
+            gram = gram[:, :-1, :, :-1]
         size = gram.shape[0] * gram.shape[1]
         return xp.reshape(gram, (size, size))
 
     def _factor(self, matrix: Array, ridge: Array) -> Factor:
         xp = self.backend.xp
         matrix = self.backend.add_diagonal(xp.asarray(matrix, copy=True), ridge)
-        diagonal = xp.asarray(xp.linalg.diagonal(matrix), copy=True)
-        return Factor(self.backend, matrix, diagonal, self.noise)
+        return Factor(self.backend, matrix, xp.linalg.diagonal(matrix), self.noise)
 
 
 class Diagonal(Hessian):
@@ -148,7 +149,9 @@ class Diagonal(Hessian):
         self.of_data = objective.join(variances, self.totals) + NO_CURVATURE
 
     def _prepare(self, penalty: Penalty) -> None:
-        self.diagonal = self.of_data + penalty.ridge
+        # Columns overlap, so in most directions the data has less curvature than its diagonal says.
+        # Leaning towards the ridge saves a quarter of the steps on text.
+        self.diagonal = (0.25 if penalty.smooth else 1.0) * self.of_data + penalty.ridge
 
     def _solve(self, gradient: Array) -> Array:
         return gradient / self.diagonal
@@ -166,11 +169,11 @@ class Shared(Hessian):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        objective, job = self.objective, request.gram_pass()
+        objective, job = self.objective, request.gram_pass(by_leverage=False)
         totals, sums = curvature_sums(objective, self.theta, squares=False)
         self.totals = totals + _TINY
         self.means = sums / self.totals
-        self.centre = job.centre = self.overall_mean()
+        job.centre = self.overall_mean() if objective.intercept else job.centre
         gram = border(objective, *run_gram_pass(objective, job, "pooled"))
         matrix = self._in_parameters(gram) / self.totals.shape[0]
         self.of_data = matrix[:-1, :-1] if objective.intercept else matrix
@@ -187,12 +190,12 @@ class Shared(Hessian):
 
     def _solve(self, gradient: Array) -> Array:
         coef = (self.objective.coefficients(gradient) @ self.basis / self.spectrum) @ self.basis.T
-        return self.objective.join(coef, gradient[:, -1:] / self.totals)
+        return self.objective.join(coef, gradient[..., -1:] / self.totals)
 
     def _unwhiten(self, noise: Array) -> Array:
         sqrt = self.backend.xp.sqrt
         coef = (self.objective.coefficients(noise) / sqrt(self.spectrum)) @ self.basis.T
-        return self.objective.join(coef, noise[:, -1:] / sqrt(self.totals))
+        return self.objective.join(coef, noise[..., -1:] / sqrt(self.totals))
 
 
 class PerClass(Hessian):
@@ -212,29 +215,31 @@ class PerClass(Hessian):
         self.factors = self.backend.map(lambda m: self._factor(m, penalty.ridge), self.of_data)
 
     def _solve(self, gradient: Array) -> Array:
-        rows = [factor.solve(gradient[k : k + 1, :]) for k, factor in enumerate(self.factors)]
-        return self.backend.xp.concat(rows)
+        rows = [factor.solve(gradient[:, k, :]) for k, factor in enumerate(self.factors)]
+        return self.backend.xp.stack(rows, axis=1)
 
     def _unwhiten(self, noise: Array) -> Array:
-        rows = [f.triangle.backward(noise[k : k + 1, :]) for k, f in enumerate(self.factors)]
-        return self.backend.xp.concat(rows)
+        rows = [f.triangle.backward(noise[:, k, :]) for k, f in enumerate(self.factors)]
+        return self.backend.xp.stack(rows, axis=1)
 
 
 class Joint(Hessian):
     """The whole Hessian."""
 
+    face: Array | None
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         objective, xp, job = self.objective, self.backend.xp, request.gram_pass()
         gram = objective.loss.assemble(border(objective, *run_gram_pass(objective, job, "joint")))
-        last_rows = xp.stack([gram[k, -1, k, :] for k in range(gram.shape[0])])
+        last_rows = xp.concat([gram[k, -1:, k, :] for k in range(gram.shape[0])])
         self.centre, self.totals = job.centre, last_rows[:, -1:] + _TINY
         self.means = self.centre + last_rows[:, :-1] / self.totals
         self.of_data = self._in_parameters(gram)
 
     def _prepare(self, penalty: Penalty) -> None:
         xp, (n_scores, width) = self.backend.xp, self.objective.shape
-        self.ridge, self.matrix = penalty.ridge, self.of_data
+        self.ridge, self.matrix, self.face = penalty.ridge, self.of_data, None
         if n_scores > 1:
             self.ridge = xp.tile(penalty.ridge, (n_scores,))
             self.matrix = self.of_data + self._across_classes(penalty)
@@ -254,22 +259,47 @@ class Joint(Hessian):
         chosen = backend.eye(width) * xp.astype(penalty.sums_to_zero(), xp.float64)
         return xp.reshape(terms[..., None] * chosen[:, None, :], self.of_data.shape)
 
-    def factor_of(self, entries: Array) -> Factor:
-        """Factor the block of some entries of the flattened parameters."""
-        backend = self.backend
-        block = backend.take(backend.take(self.matrix, entries, 0), entries, 1)
-        self.factor = self._factor(block, backend.xp.take(self.ridge, entries))
-        return self.factor
+    def _rows(self, stack: Array) -> Array:
+        return self.backend.xp.reshape(stack, (-1, self.matrix.shape[0]))
+
+    def times(self, steps: Array) -> Array:
+        """Multiply a stack of centred steps by the Hessian."""
+        rows = self._rows(steps)
+        return self.backend.xp.reshape(rows @ self.matrix + rows * self.ridge, steps.shape)
+
+    @cached_property
+    def _damping(self) -> Array:
+        return max(self.noise, 1e-12) * self.backend.xp.linalg.diagonal(self.of_data) + NO_CURVATURE
+
+    def solve_on(self, face: Array, gradient: Array) -> Array:
+        """Apply the inverse of the block of the entries in a mask, in centred coordinates."""
+        self.face = self._rows(face)[0, :]
+        step = self.backend.solve_on(self.face, self.matrix, self.ridge + self._damping, self._rows(gradient)[0, :])
+        return self.backend.xp.reshape(step, gradient.shape)
+
+    def factor_last_face(self) -> None:
+        """Factor the block that `solve_on` last used, so that its rounding can be judged."""
+        if self.face is not None:
+            xp = self.backend.xp
+            inside = xp.astype(self.face, xp.float64)
+            self.factor = self._factor(self.matrix * inside * inside[:, None], self.ridge * inside + (1.0 - inside))
+
+    def curvature_fall(self, theta: Array, limit: float) -> float:
+        """Bound the factor by which this overstates the curvature at another point.
+
+        That is the most that any row's has fallen, unless the rows beyond `limit` have next to no
+        share in any direction of the Hessian, which their total leverage bounds.
+        """
+        probes = self.probes(6 if theta.shape[0] == 1 else 3)
+        largest, leverage = curvature_falls(self.objective, self.theta, theta, probes, limit)
+        return min(largest, limit) if leverage < 0.1 else largest
 
     def _solve(self, gradient: Array) -> Array:
         assert self.factor is not None
-        if gradient.shape[0] == 1:
-            return self.factor.solve(gradient)
-        reshape = self.backend.xp.reshape
-        return reshape(self.factor.solve(reshape(gradient, (1, -1))), gradient.shape)
+        return self.backend.xp.reshape(self.factor.solve(self._rows(gradient)), gradient.shape)
 
     def _unwhiten(self, noise: Array) -> Array:
-        reshape, factor = self.backend.xp.reshape, self.factor
-        if factor is None or not self.objective.penalty.smooth:
-            factor = self._factor(self.matrix, self.ridge)
-        return reshape(factor.triangle.backward(reshape(noise, (1, -1))), noise.shape)
+        factor, rows = self.factor or self._factor(self.matrix, self.ridge), self._rows(noise)
+        if self.factor is not None and self.face is not None:
+            rows = self.backend.xp.where(self.face, rows, 0.0)
+        return self.backend.xp.reshape(factor.triangle.backward(rows), noise.shape)

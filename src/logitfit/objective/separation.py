@@ -9,7 +9,6 @@ from logitfit.data.columns import weights_row
 from logitfit.data.source import Results
 from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective
-from logitfit.objective.gram import largest_of_each
 
 # A row may go the wrong way by this share of the terms that make up its margin.
 _SLACK = 1e-5
@@ -32,6 +31,10 @@ def _worst_and_best(loss: Loss, direction: Affine, sizes: Affine, block: Block) 
     terms = sizes.scores(block.with_matrix(block.X.apply(xp.abs))) + 1e-30
     leads = loss.leads(direction.scores(block), block.labels) * _counted(block) / terms
     return xp.astype(xp.max(-leads), xp.float64), xp.astype(xp.max(leads), xp.float64)
+
+
+def _largest_of_each(loss: Loss, left: Results, right: Results) -> Results:
+    return tuple(map(loss.backend.xp.maximum, left, right))
 
 
 def _unhindered(objective: Objective, direction: Array) -> Array:
@@ -57,7 +60,7 @@ def separating_columns(objective: Objective, direction: Array) -> Array | None:
         size = objective.affine(sizes * scale)
         size.constant = xp.abs(size.constant)
         on_block = partial(_worst_and_best, loss, objective.affine(direction * scale), size)
-        extremes = objective.source.sum(on_block, loss.n_scores, partial(largest_of_each, loss))
+        extremes = objective.source.sum(on_block, loss.n_scores, partial(_largest_of_each, loss))
         worst, best = backend.read(*extremes)
         if best > 0 and worst <= _SLACK * min(best, 1):
             return objective.coefficients(telling)[0, :]

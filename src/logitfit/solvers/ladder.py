@@ -30,10 +30,10 @@ def joint_rung(objective: Objective, fraction: float) -> Rung:
     costs, size, one_pass = backend.costs, n_scores * width, objective.pass_seconds()
     factoring = costs.factorisation * size**3 + 300 * costs.byte * size**2
     build = 30 * costs.call + fraction * layout.gram_seconds(backend, n_scores) + factoring
-    build += (0.6 if fraction == 1 else 1.5) * one_pass
+    build += (0.6 if fraction == 1 else 2.2) * one_pass + (fraction < 1) * 300 * costs.call
     step = one_pass + 30 * costs.call + 60 * costs.byte * size**2
     if not objective.penalty.smooth:
-        step += 300 * costs.call + factoring / n_scores
+        step += 300 * costs.call + 2 * factoring / n_scores
     rate = 0.01 if fraction == 1 else max(0.01, 1.5 * size / (fraction * layout.n_rows))
     return Rung(Joint, fraction, build, step, min(rate, 0.5))
 

@@ -51,7 +51,7 @@ def search(objective: Objective, point: Point, step: Step, *, extend: bool) -> P
     else:
         return None
     # Where the loss is exponential, a Newton step gains one unit of margin however many are needed.
-    while extend and length >= 1 and length < 16 and trial.slope < _STILL_STEEP * slope / length**3:
+    while extend and length >= 1 and length < 16 and trial.slope + step.lasso_slope < _STILL_STEEP * slope / length**3:
         further = at(2 * length)
         if not further.value < trial.value:
             break

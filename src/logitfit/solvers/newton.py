@@ -4,7 +4,6 @@ from math import inf
 
 from logitfit.backends import Array
 from logitfit.objective import Objective, Point
-from logitfit.objective.gram import curvature_fall
 from logitfit.objective.hessians import Diagonal, Hessian, Joint
 from logitfit.objective.separation import lone_separators, separating_columns
 from logitfit.solvers import proximal_newton, quasi_newton
@@ -61,7 +60,7 @@ class _Descent:
         if isinstance(hessian, Diagonal):
             return quasi_newton.propose_on_face(objective, hessian, self.memory, point)
         assert isinstance(hessian, Joint)
-        return proximal_newton.propose(objective, hessian, point, self.goal.gap(point.value))
+        return proximal_newton.propose(objective, hessian, point)
 
     def _review(self, step: Step) -> bool:
         goal, schedule = self.goal, self.schedule
@@ -110,11 +109,11 @@ class _Descent:
         if isinstance(hessian, Joint):
             if not insist and step.bound * schedule.rate() < wanted:
                 return False  # one more step gives the ridge's bound, at the price of the check
-            if is_blurred(hessian) and hessian.noise > 1e-9:
+            hessian.factor_last_face()
+            if hessian.noise > 1e-9 and is_blurred(hessian):
                 schedule.sharpen(point)
                 return False
-            far = point.theta + _STEADY * doubt * step.direction
-            fall = curvature_fall(hessian.objective, hessian.theta, far)
+            fall = hessian.curvature_fall(point.theta + _STEADY * doubt * step.direction, _STEADY)
             if TRACE: print("      fall", fall)
             if not fall <= _STEADY:
                 if not schedule.fresh:
@@ -131,7 +130,7 @@ class _Descent:
     def _advance(self, step: Step) -> Stop | None:
         """Take the step, or deal with being unable to."""
         objective, schedule, before = self.objective, self.schedule, self.point
-        newton = schedule.fresh and isinstance(schedule.hessian, Joint) and objective.penalty.smooth
+        newton = schedule.fresh and isinstance(schedule.hessian, Joint)
         after = search(objective, before, step, extend=newton)
         if after is not None:
             gained = before.value - after.value > rounding_of(objective, before.value)
@@ -150,7 +149,7 @@ class _Descent:
     def _move(self, point: Point, step: Step) -> None:
         self.point = point
         self.values.append(point.value)
-        self.schedule.moved()
+        self.schedule.moved(point)
         if self.goal.report:
             self.goal.report(point.value, step.predicted)
 
@@ -181,6 +180,7 @@ class _Descent:
                 point.theta = objective.penalty.clip(point.theta + step.direction)
             elif not objective.penalty.smooth and len(self.values) < self.goal.max_iter:
                 # A whole step leaves exact zeros where a shortened one left small numbers.
-                self._move(search(objective, point, step, extend=False) or point, step)
+                self.point = search(objective, point, step, extend=False) or point
+                self.values.append(self.point.value)
         values = self.values or [point.value]
         return Result(self.point, stop, values, step.predicted, self.separating, self.schedule.heirloom())

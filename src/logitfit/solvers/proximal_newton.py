@@ -1,7 +1,10 @@
 """Newton steps for a lasso term or bounds: minimise the quadratic model plus the penalty.
 
-Each round takes accelerated proximal steps (FISTA), which find out which entries are zero, and then
-a Newton step on the others. Both are whole-array operations, and neither can raise the model.
+A face is a choice of which entries are zero or at a bound, and of the others' signs; on it the
+penalty is smooth. Each round solves the model on a face, and moves as far towards that solution as
+lowers the model. Entries that met the face's edge then stay out until a solution meets none, after
+which every entry that violates optimality comes in. No round raises the model, and the faces shrink
+until one is solved, so the method cannot cycle.
 """
 
 from math import inf
@@ -12,97 +15,68 @@ from logitfit.objective.hessians import Joint
 from logitfit.penalty import clip
 from logitfit.solvers.line_search import Step
 
-_MOST_ROUNDS = 60
-_PROXIMAL_STEPS = 12
-_LENGTHS = 8
+_MOST_ROUNDS = 200
+_LENGTHS = 6
+# Stop when letting the violators in adds less than this share to the model's fall.
+_SMALL_SHARE = 0.1
 
 
 class _Model:
     """q(step) = g . step + step' H step / 2 + the change in the lasso term, in centred coordinates."""
 
     def __init__(self, objective: Objective, hessian: Joint, point: Point) -> None:
-        self.backend, self.xp = objective.backend, objective.backend.xp
+        self.backend = backend = objective.backend
         self.penalty, self.hessian = objective.penalty, hessian
-        self.theta, self.gradient = point.theta, hessian.centred(point.gradient)
-        diagonal = self.xp.linalg.diagonal(hessian.matrix) + hessian.ridge
-        self.diagonal = self.xp.reshape(diagonal, self.theta.shape) + 1e-100
-        self.rate: Array | None = None
+        self.start, self.start_gradient = point.theta, hessian.centred(point.gradient)
+        self.theta, self.steepest = point.theta, self.penalty.steepest(point.theta, self.start_gradient)
+        self.barred = backend.full(point.theta.shape, False, backend.xp.bool)
+        self.value = self.value_when_solved = backend.full((), 0)
+        self.done = backend.full((), False, backend.xp.bool)
+        self.powers = backend.arange(_LENGTHS, backend.xp.float64)[:, None, None] / (_LENGTHS - 1)
 
-    def times(self, steps: Array) -> Array:
-        """Multiply one step, or a stack of them, by H."""
-        flat = self.xp.reshape(steps, (-1, self.hessian.matrix.shape[0]))
-        return self.xp.reshape(flat @ self.hessian.matrix + flat * self.hessian.ridge, steps.shape)
+    def _move_to_best(self, candidates: Array) -> None:
+        xp, steps = self.backend.xp, candidates - self.start
+        curved = self.hessian.times(steps)
+        terms = steps * (self.start_gradient + 0.5 * curved) + self.penalty.lasso_change(self.start, steps)
+        values = self.backend.total(xp.reshape(terms, (steps.shape[0], -1)), 1)
+        best = xp.argmin(xp.where(values < inf, values, inf), keepdims=True)
+        self.theta, curved, self.value = (self.backend.take(v, best, 0)[0, ...] for v in (candidates, curved, values))
+        self.steepest = self.penalty.steepest(self.theta, self.start_gradient + curved)
 
-    def best(self, candidates: Array) -> Array:
-        """Return the lowest of a stack of parameters."""
-        xp, steps = self.xp, candidates - self.theta
-        terms = steps * (self.gradient + 0.5 * self.times(steps))
-        values = xp.sum(terms + self.penalty.lasso_change(self.theta, steps), axis=(1, 2))
-        index = xp.argmin(xp.where(xp.isnan(values), inf, values), keepdims=True)
-        return xp.take(candidates, index, axis=0)[0, ...]
-
-    def gradient_at(self, theta: Array) -> Array:
-        return self.gradient + self.times(theta - self.theta)
-
-    def _safe_rate(self) -> Array:
-        """Return 1 / (L diagonal), with L the scaled matrix's largest eigenvalue, by power steps."""
-        backend = self.backend
-        vector = backend.normal(self.theta.shape, 0) / self.xp.sqrt(self.diagonal)
-        for _ in range(6):
-            vector = self.times(vector) / self.diagonal
-        largest = backend.dot(vector, self.times(vector)) / backend.dot(vector, vector * self.diagonal)
-        return 1.0 / (1.2 * self.xp.where(largest > 1, largest, 1.0) * self.diagonal)
-
-    def proximal_steps(self, start: Array, count: int) -> Array:
-        if self.rate is None:
-            self.rate = self._safe_rate()
-        theta = ahead = first = start
-        for index in range(count):
-            previous = theta
-            theta = self.penalty.prox(ahead - self.rate * self.gradient_at(ahead), self.rate)
-            ahead = theta + index / (index + 3) * (theta - previous)
-            first = first if index else theta
-        return self.best(self.xp.stack([theta, first, start]))
-
-    def newton_on_face(self, theta: Array, steepest: Array) -> Array:
-        backend, xp = self.backend, self.xp
-        movable, low, high = self.penalty.face(theta, steepest)
-        movable = xp.reshape(movable, (-1,))
-        (entries,) = xp.nonzero(movable)
-        if not entries.shape[0]:
-            return theta
-        pull = xp.take(xp.reshape(steepest, (1, -1)), entries, axis=1)
-        solution = self.hessian.factor_of(entries).solve(pull)[0, :]
-        places = xp.maximum(xp.cumulative_sum(xp.astype(movable, xp.int64)) - 1, 0)
-        step = xp.reshape(xp.where(movable, -xp.take(solution, places), 0.0), theta.shape)
-        # Try lengths from the whole step down to the first at which an entry meets the face's edge.
+    def round(self) -> None:
+        """Solve on one face, without waiting for the device."""
+        backend, xp, theta = self.backend, self.backend.xp, self.theta
+        movable, low, high = self.penalty.face(theta, self.steepest)
+        movable = movable & ~self.barred
+        step = -self.hessian.solve_on(movable, self.steepest)
         room = xp.where(step > 0, high - theta, low - theta) / step
-        shortest = xp.min(xp.where((room > 0) & (room < 1), room, 1.0)) * (1 + 1e-12)
-        powers = backend.arange(_LENGTHS, xp.float64) / (_LENGTHS - 1)
-        lengths = xp.concat([xp.minimum(shortest, 1.0) ** powers, 0.5 * (1.0 - powers) ** 2])
-        return self.best(clip(backend, theta + lengths[:, None, None] * step, low, high))
+        blocked = movable & (room < 1) & (step != 0)
+        # Try lengths from the whole step down to the first at which an entry meets the edge.
+        shortest = xp.min(xp.where(blocked & (room > 0), room * (1 + 1e-12), 1.0))
+        candidates = clip(backend, theta + shortest**self.powers * step, low, high)
+        self._move_to_best(xp.concat([candidates, theta[None, ...]]))
+        solved = ~xp.any(blocked)
+        at_edge = blocked & ((self.theta == low) | (self.theta == high))
+        # If only rounding keeps the model from falling, bar every blocked entry.
+        self.barred = ~solved & (~movable | xp.where(xp.any(at_edge), at_edge, blocked))
+        optimal = ~xp.any((self.steepest != 0) & ~movable)
+        slowing = self.value - self.value_when_solved >= _SMALL_SHARE * self.value
+        self.done = self.done | (solved & (optimal | slowing))
+        self.value_when_solved = xp.where(solved, self.value, self.value_when_solved)
 
 
-def propose(objective: Objective, hessian: Joint, point: Point, wanted: float) -> Step:
-    """Return the step to the least point of the model, more exactly as the gap nears `wanted`."""
-    backend, penalty, model = objective.backend, objective.penalty, _Model(objective, hessian, point)
-    theta, enough = point.theta, None
-    for index in range(_MOST_ROUNDS):
-        if index:
-            theta = model.proximal_steps(theta, _PROXIMAL_STEPS)
-        steepest = penalty.steepest(theta, model.gradient_at(theta))
-        if enough is None:
-            enough = 1e-4 * backend.dot(steepest, steepest / model.diagonal)
-        theta = model.newton_on_face(theta, steepest)
-        steepest = penalty.steepest(theta, model.gradient_at(theta))
-        left, limit = backend.read(backend.dot(steepest, steepest / model.diagonal), enough)
-        if left <= max(limit, 1e-28 * point.value):
+def propose(objective: Objective, hessian: Joint, point: Point) -> Step:
+    """Return the step to the least point of the model."""
+    backend, model = objective.backend, _Model(objective, hessian, point)
+    done = False
+    for _ in range(_MOST_ROUNDS // backend.costs.rounds_per_read):
+        for _ in range(backend.costs.rounds_per_read):
+            model.round()
+        if done := bool(model.done):
             break
-    step = theta - point.theta
-    lasso_slope = backend.total(penalty.lasso_change(point.theta, step))
-    smooth_slope, curvature, lasso_slope = backend.read(
-        backend.dot(model.gradient, step), backend.dot(step, model.times(step)), lasso_slope
-    )
-    slope = smooth_slope + lasso_slope
-    predicted = max(-slope - 0.5 * curvature, 0.0) + 10 * left
-    return Step(hessian.uncentred(step), slope, predicted, inf, lasso_slope)
+    step = model.theta - point.theta
+    lasso_slope = backend.total(objective.penalty.lasso_change(point.theta, step))
+    slope, lasso_slope, value = backend.read(backend.dot(model.start_gradient, step), lasso_slope, model.value)
+    # An unfinished solve says nothing about the gap.
+    predicted = -value if done else max(-value, 1e-3 * point.value)
+    return Step(hessian.uncentred(step), slope + lasso_slope, predicted, inf, lasso_slope)

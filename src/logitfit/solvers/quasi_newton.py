@@ -41,23 +41,30 @@ class Memory:
         used = min(self.count, _MEMORY)
         self.pairs[0, slot, :], self.pairs[1, slot, :] = xp.reshape(s, (-1,)), xp.reshape(y, (-1,))
         products = self.pairs[0, :used, :] @ self.pairs[1, slot, :]
-        self.newest_y, self.curvatures[slot] = y, products[slot]
+        self.curvatures[slot] = products[slot]
         # Convexity makes s . y positive. Where rounding does not, the pair is given no weight.
         self.newest_inverse = inverse = xp.where(products[slot] > 0, 1.0 / products[slot], 0.0)
         r_inverse[slot, :] = 0.0
         r_inverse[:used, slot] = (r_inverse[:used, :used] @ products) * -inverse
         r_inverse[slot, slot] = inverse
 
-    def solve(self, initial: Callable[[Array], Array], gradient: Array) -> Array:
-        """Apply the inverse Hessian that agrees with the pairs, and otherwise with `initial`."""
+    def solve(self, initial: Callable[[Array], Array], gradient: Array) -> tuple[Array, Array]:
+        """Apply `initial`, and the inverse Hessian that agrees with the pairs and otherwise with it.
+
+        `initial` takes a stack of vectors.
+        """
+        if not self.count:
+            plain = initial(gradient[None, ...])[0, ...]
+            return plain, plain
         xp, used, shape = self.backend.xp, min(self.count, _MEMORY), gradient.shape
         s, y, r_inverse = self.pairs[0, :used, :], self.pairs[1, :used, :], self.r_inverse[:used, :used]
-        flat = xp.reshape(gradient, (-1,))
+        flat, newest = xp.reshape(gradient, (-1,)), y[(self.count - 1) % _MEMORY, :]
         shares = r_inverse @ (s @ flat)
-        size = self.newest_inverse * self.backend.dot(self.newest_y, initial(self.newest_y))
-        rest = initial(xp.reshape(flat - shares @ y, shape))
-        rest = xp.reshape(rest, (-1,)) / xp.where(size > 0, size, 1.0)
-        return xp.reshape(rest + ((self.curvatures[:used] * shares - y @ rest) @ r_inverse) @ s, shape)
+        solved = initial(xp.reshape(xp.concat([flat, flat - shares @ y, newest]), (3, *shape)))
+        plain, solved = solved[0, ...], xp.reshape(solved, (3, -1))
+        size = self.newest_inverse * (newest @ solved[2, :])
+        rest = solved[1, :] / xp.where(size > 0, size, 1.0)
+        return plain, xp.reshape(rest + ((self.curvatures[:used] * shares - y @ rest) @ r_inverse) @ s, shape)
 
 
 def _ridge_bound(objective: Objective, hessian: Hessian, steepest: Array) -> list[Array]:
@@ -81,8 +88,7 @@ def _ridge_bound(objective: Objective, hessian: Hessian, steepest: Array) -> lis
 def propose(objective: Objective, hessian: Hessian, memory: Memory, point: Point) -> Step:
     """Return the step to the least point of the model of a smooth objective."""
     backend, gradient = objective.backend, point.gradient
-    plain = hessian.solve(gradient)
-    mended = memory.solve(hessian.solve, gradient) if memory.count else plain
+    plain, mended = memory.solve(hessian.solve, gradient)
     bound = _ridge_bound(objective, hessian, hessian.centred(gradient))
     scalars = backend.read(backend.dot(gradient, plain), backend.dot(gradient, mended), *bound)
     by_plain, by_mended, bound_value = [*scalars, inf][:3]
@@ -108,7 +114,7 @@ def propose_on_face(objective: Objective, hessian: Diagonal, memory: Memory, poi
     if memory.count:
         free = xp.astype(movable & (plain == wished), xp.float64)
         inverse = free / hessian.diagonal
-        mended = plain - free * (plain + memory.solve(lambda v: v * inverse, steepest * free))
+        mended = plain - free * (plain + memory.solve(lambda v: v * inverse, steepest * free)[1])
         # Cutting off can turn a step uphill. A shorter one is cut less.
         steps = [clip(backend, mended, low, high), clip(backend, 0.25 * mended, low, high), plain]
     slopes = [backend.dot(vector, step) for step in steps for vector in (steepest, gradient)]

@@ -11,7 +11,7 @@ from logitfit.objective import Objective, Point
 from logitfit.objective.factor import UnusableHessianError
 from logitfit.objective.hessians import Hessian, Joint, Request
 from logitfit.solvers.ladder import Rung, first_rung, joint_rung, ladder
-from logitfit.solvers.result import Heirloom, Result
+from logitfit.solvers.result import Heirloom
 
 # By how much a model may understate the gap. A sample that took rows by leverage is close to the
 # truth; of a model that leaves out parts of the Hessian, little is known.
@@ -32,7 +32,7 @@ class Schedule:
         xp, layout = objective.backend.xp, objective.source.layout
         # On a small problem float32 would save nothing.
         small = layout.entries * objective.shape[0] < 50_000
-        self.dtype = xp.float64 if small or layout.is_sparse else xp.float32
+        self.dtype = xp.float64 if small else xp.float32
         self.spent = 0.0
         if heirloom is not None and heirloom.hessian.noise < 1e-9 and isinstance(heirloom.hessian, Joint):
             self.dtype = xp.float64 if is_blurred(heirloom.hessian, 1e-6) else self.dtype
@@ -92,10 +92,17 @@ class Schedule:
         self.objective = replace(objective, source=objective.source.astype(xp.float64))
         return True
 
-    def moved(self) -> None:
-        """Note that a step was taken."""
+    def moved(self, point: Point) -> None:
+        """Note that a step was taken, and rebuild at once if the model is plainly out of date."""
         self.fresh = False
         self.spent += self.rung.step
+        rung, steps = self.rung, len(self.gaps)
+        if rung.kind is Joint:
+            outdated = self.value > 1.15 * point.value and rung.build < (1 + steps) * rung.step
+        else:
+            outdated = self.value > 2 * point.value and rung.build < steps * rung.step * 0.7
+        if outdated:
+            self._build(point, rung, self.hessian)
 
     def distrust(self) -> None:
         """Note that the curvature has changed too much for the model to vouch for a gap."""
@@ -151,17 +158,16 @@ class Schedule:
 
 def is_blurred(hessian: Hessian, noise: float | None = None) -> bool:
     """Say whether rounding hides a whole Hessian's curvature in some direction."""
-    if not isinstance(hessian, Joint) or hessian.factor is None:
+    if not isinstance(hessian, Joint) or (factor := hessian.factor) is None:
         return False
-    return not hessian.factor.least_eigenvalue > 4 * (noise or hessian.factor.noise)
+    return not factor.least_eigenvalue > 4 * (noise or factor.noise)
 
 
-def bequeath(sample: Objective, result: Result, wanted: Rung, boost: float) -> Heirloom | None:
+def bequeath(sample: Objective, point: Point, guide: Heirloom | None, wanted: Rung, boost: float) -> Heirloom | None:
     """Return what a fit on `boost` times as many rows should start with, if it wants this rung."""
-    guide = result.heirloom and replace(result.heirloom, only_a_guide=True)
     if wanted.kind is not Joint:
         return guide
-    rung = joint_rung(sample, min(1.0, 2.5 * wanted.fraction * boost))
-    schedule = Schedule(sample, result.point, guide, rung)
+    rung = joint_rung(sample, min(1.0, 3 * wanted.fraction * boost))
+    schedule = Schedule(sample, point, guide, rung if rung.fraction < 0.3 else joint_rung(sample, 1.0))
     # The sample's rows are among all rows, so its Hessian overstates by at most their weight.
     return Heirloom(schedule.hessian, boost * schedule.doubt / _EXACT_DOUBT)

@@ -68,7 +68,7 @@ def minimise(objective: Objective, point: Point, goal: Goal, heirloom: Heirloom 
         if len(values) >= goal.max_iter:
             return Result(point, Stop.MAX_ITER, values)
         # Columns that nearly violate optimality come too, since they often do after the solve.
-        room = max(_FEWEST_COLUMNS, n_columns // 50, 2 * n_kept)
+        room = max(_FEWEST_COLUMNS, n_columns // 20, 2 * n_kept)
         size = n_kept + min(room, 2 * n_wanting + n_kept // 8 + 20)
         if size > 0.6 * n_columns or n_columns < 2 * _FEWEST_COLUMNS:
             result = newton.minimise(objective, better_of(objective, point, guess), replace(goal, max_iter=goal.max_iter - len(values)), heirloom)
