@@ -74,20 +74,24 @@ class Triangle(Protocol):
     def backward(self, rows: Array) -> Array:
         """Return L^-T applied to each row."""
 
+    def log_determinant(self) -> Array:
+        """Return log det L."""
+
 
 class InvertedTriangle:
     """Solves by products with L^-1, which every library has and which suit a GPU."""
 
-    def __init__(self, inverse: Array) -> None:
-        self.inverse = inverse
+    def __init__(self, xp: Namespace, inverse: Array) -> None:
+        self.xp, self.inverse = xp, inverse
 
     def forward(self, rows: Array) -> Array:
-        """Return L^-1 applied to each row."""
         return rows @ self.inverse.T
 
     def backward(self, rows: Array) -> Array:
-        """Return L^-T applied to each row."""
         return rows @ self.inverse
+
+    def log_determinant(self) -> Array:
+        return -self.xp.sum(self.xp.log(self.xp.linalg.diagonal(self.inverse)))
 
 
 class Backend:
@@ -146,6 +150,10 @@ class Backend:
         """Return float64 draws from [0, 1), the same on every backend."""
         return self.asarray(np.random.default_rng(seed).random(size))
 
+    def permutation(self, size: int, seed: int) -> Array:
+        """Return 0, 1, ..., size - 1 in random order, the same on every backend."""
+        return self.asarray(np.random.default_rng(seed).permutation(size))
+
     def normal(self, shape: tuple[int, ...], seed: int) -> Array:
         """Return standard normal float64 draws, the same on every backend."""
         return self.asarray(np.random.default_rng(seed).standard_normal(shape))
@@ -200,6 +208,16 @@ class Backend:
         rows = xp.astype(matrix - xp.astype(centre, matrix.dtype), factors.dtype, copy=False)
         return xp.reshape(factors.T[:, :, None] * rows[:, None, :], (matrix.shape[0], -1))
 
+    def column_norms(self, matrix: Array) -> Array:
+        """Return the sum of the squares in each column."""
+        return self.xp.sum(matrix * matrix, axis=0)
+
+    def add_rows(self, total: Array, rows: Array, values: Array) -> Array:
+        """Add values to some distinct, sorted rows of `total`, which may be overwritten."""
+        xp, everything = self.xp, self.arange(total.shape[0], rows.dtype)
+        places = xp.minimum(xp.searchsorted(rows, everything), rows.shape[0] - 1)
+        return total + xp.where((xp.take(rows, places) == everything)[:, None], xp.take(values, places, axis=0), 0.0)
+
     def add_diagonal(self, matrix: Array, values: Array) -> Array:
         """Return matrix + diag(values). The matrix may be overwritten."""
         return matrix + self.eye(matrix.shape[0]) * values
@@ -216,7 +234,7 @@ class Backend:
         diagonal = xp.linalg.diagonal(matrix)
         error = xp.max(xp.abs(xp.sum(lower * lower, axis=1) - diagonal) / xp.abs(diagonal))
         error, size = self.read(error, xp.max(xp.abs(inverse)))
-        return InvertedTriangle(inverse) if error < 1e-9 and size < float("inf") else None
+        return InvertedTriangle(xp, inverse) if error < 1e-9 and size < float("inf") else None
 
     def solve_on(self, mask: Array, matrix: Array, damping: Array, vector: Array) -> Array:
         """Solve with the masked block of matrix + diag(damping), without waiting for the device.

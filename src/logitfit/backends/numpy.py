@@ -26,12 +26,13 @@ class LapackTriangle:
         self.lower = lower
 
     def forward(self, rows: Array) -> Array:
-        """Return L^-1 applied to each row."""
         return lapack.dtrtrs(self.lower, rows.T, 1)[0].T
 
     def backward(self, rows: Array) -> Array:
-        """Return L^-T applied to each row."""
         return lapack.dtrtrs(self.lower, rows.T, 1, 1)[0].T
+
+    def log_determinant(self) -> Array:
+        return np.log(self.lower.diagonal()).sum()
 
 
 @lru_cache(maxsize=64)
@@ -115,6 +116,13 @@ class NumpyBackend(Backend):
             return np.einsum("ji,ip->ijp", factors, rows, order="C").reshape(len(rows), -1)
         rows *= factors.T
         return rows
+
+    def column_norms(self, matrix: Array) -> Array:
+        return np.einsum("ij,ij->j", matrix, matrix)
+
+    def add_rows(self, total: Array, rows: Array, values: Array) -> Array:
+        total[rows] += values
+        return total
 
     def add_diagonal(self, matrix: Array, values: Array) -> Array:
         diagonal = np.einsum("ii->i", matrix)

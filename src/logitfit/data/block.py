@@ -52,11 +52,11 @@ class Block:
         weights = self.X.backend.xp.astype(self.weigh(factors), self.X.dtype, copy=False)
         return Block(self.X, self.labels, weights, self.offset, self.start)
 
-    def take(self, indices: Array) -> "Block":
-        """Return the given rows."""
+    def take(self, indices: Array, X: Matrix | None = None) -> "Block":
+        """Return the given rows. `X` is their matrix, if it is at hand."""
         take = self.X.backend.xp.take
         return Block(
-            self.X.take_rows(indices),
+            X or self.X.take_rows(indices),
             take(self.labels, indices),
             None if self.weights is None else take(self.weights, indices),
             None if self.offset is None else take(self.offset, indices, axis=1),
@@ -68,16 +68,13 @@ class Block:
         edges = self.X.cuts(most_rows) if for_cache else even_cuts(self.n_rows, most_rows)
         if len(edges) == 2:
             return [self]
-        return [
-            Block(
-                self.X.slice_rows(start, stop),
-                self.labels[start:stop],
-                None if self.weights is None else self.weights[start:stop],
-                None if self.offset is None else self.offset[:, start:stop],
-                self.start + start,
-            )
-            for start, stop in pairwise(edges)
-        ]
+        return [self.slice(start, stop, self.X.slice_rows(start, stop)) for start, stop in pairwise(edges)]
+
+    def slice(self, start: int, stop: int, X: Matrix) -> "Block":
+        """Return a range of rows, whose matrix is X."""
+        weights = None if self.weights is None else self.weights[start:stop]
+        offset = None if self.offset is None else self.offset[:, start:stop]
+        return Block(X, self.labels[start:stop], weights, offset, self.start + start)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +94,7 @@ class Layout:
 
     def __add__(self, other: "Layout") -> "Layout":
         rows, entries = self.n_rows + other.n_rows, self.entries + other.entries
-        return Layout(rows, self.n_columns, entries, self.dtype, self.is_sparse and other.is_sparse)
+        return Layout(rows, self.n_columns, entries, self.dtype, self.is_sparse or other.is_sparse)
 
     def nbytes(self, backend: Backend) -> int:
         """Return the memory that a copy would take."""

@@ -1,7 +1,7 @@
 """Sources of blocks. A pass is: run a function on each block, and combine the results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -23,6 +23,8 @@ class Meter:
     """Counts the entries that a fit has read, on the data and on every part of it."""
 
     entries: float = 0
+    per_pass: int = 0  # in all the data
+    rounds: int = 0  # of messages to a cluster
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,14 @@ class Source(ABC):
     @abstractmethod
     def map(self, function: Callable[[Block], Block], layout: Layout | None = None) -> "Source":
         """Transform each part. `layout` describes the result, if it differs."""
+
+    @abstractmethod
+    def parts(self) -> Iterator[Block]:
+        """Yield the parts one after another, for a solver that cannot work by passes."""
+
+    def pass_overhead(self) -> float:
+        """Estimate the seconds that a pass spends on getting at the rows."""
+        return 0.0
 
     def compact(self, most_bytes: float) -> "Source":
         """Copy a subset into memory of its own, if it is small and that makes passes faster."""
@@ -107,8 +117,8 @@ class Source(ABC):
         """Return (X - shift) / scale."""
         if shift is None and scale is None:
             return self
-        allowance = min(self.copy_allowance(), self.backend.costs.block_bytes)
-        return self.map(partial(_reframed, shift, scale)).compact(allowance)
+        moved = self.map(partial(_reframed, shift, scale))
+        return moved if self.whole() is None else moved.compact(min(self.copy_allowance(), self.backend.costs.block_bytes))
 
     def take_columns(self, indices: Array) -> "Source":
         """Return some of the columns."""
@@ -140,26 +150,29 @@ class MemorySource(Source):
     """Rows that the device can address: an array, or a mapped file."""
 
     def __init__(self, parts: Sequence[Block], meter: Meter | None = None) -> None:
-        self.parts = parts
+        self.blocks = parts
         self.backend = parts[0].X.backend
         self.layout = reduce(add, [Layout.of(part.X) for part in parts])
-        self.meter = meter or Meter()
+        self.meter = meter or Meter(per_pass=self.layout.entries)
         self._splits: dict[Any, list[Block]] = {}
 
     def run(self, job: Pass) -> Results:
-        return job.on_parts(self.parts, self._splits)
+        return job.on_parts(self.blocks, self._splits)
 
     def map(self, function: Callable[[Block], Block], layout: Layout | None = None) -> Source:
-        return MemorySource(self.backend.map(function, self.parts), self.meter)
+        return MemorySource(self.backend.map(function, self.blocks), self.meter)
+
+    def parts(self) -> Iterator[Block]:
+        return iter(self.blocks)
 
     def whole(self) -> Block | None:
-        return self.parts[0] if len(self.parts) == 1 else None
+        return self.blocks[0] if len(self.blocks) == 1 else None
 
     def compact(self, most_bytes: float) -> Source:
         size = self.layout.nbytes(self.backend)
         if size > most_bytes:
             return self
-        parts = self.parts
+        parts = self.blocks
         if len(parts) == 1 and size > self.backend.costs.block_bytes:
             parts = parts[0].split(-(-self.layout.n_rows // 2), for_cache=False)
         return MemorySource(self.backend.map(Block.load, parts), self.meter)

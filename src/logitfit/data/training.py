@@ -8,11 +8,12 @@ import numpy as np
 
 from logitfit.backends import Array, to_numpy
 from logitfit.data.block import Block
-from logitfit.data.source import Results, Source
+from logitfit.data.source import Source
 
 
-def _class_totals(n_classes: int, block: Block) -> Results:
-    return (block.X.backend.class_totals(block.labels, block.weights, n_classes),)
+def class_totals(block: Block, n_classes: int) -> np.ndarray[Any, Any]:
+    """Return the weight of each class, on the host."""
+    return to_numpy(block.X.backend.class_totals(block.labels, block.weights, n_classes))
 
 
 def _by_class(values: Array, block: Block) -> Array:
@@ -39,13 +40,6 @@ class TrainingSet:
     source: Source
     class_totals: np.ndarray[Any, Any]  # of the source's weights
     weight_unit: float = 1.0
-
-    @classmethod
-    def count(cls, source: Source, n_classes: int, weight_unit: float = 1.0) -> "TrainingSet":
-        """Add up the classes' weights, without reading X."""
-        most_rows = 16 * source.backend.costs.block_scores // n_classes + 1
-        (totals,) = source.sum_large(partial(_class_totals, n_classes), most_rows, reads=0)
-        return cls(source, to_numpy(totals), weight_unit)
 
     def weighted(self, class_weights: np.ndarray[Any, Any]) -> "TrainingSet":
         """Multiply in a weight for each class, and bring the mean weight to 1."""

@@ -28,10 +28,7 @@ class Encoded:
         """Return each label's place in another list, or the list's length if it is not there."""
         places = {label: place for place, label in enumerate(classes)}
         table = [places.get(label, len(classes)) for label in self.classes.tolist()]
-        if table == list(range(len(table))):
-            return self.codes
-        xp = backend.xp
-        return xp.take(backend.asarray(table, xp.int32), xp.astype(self.codes, xp.int64))
+        return labels.renumber(self.codes, table, backend)
 
 
 def common_backend(**arrays: Any) -> Backend:

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
+from functools import partial
+from itertools import chain, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +15,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from logitfit import prediction
-from logitfit.backends import NUMPY, Array, backend_of, is_device_array, select_backend, to_numpy
-from logitfit.estimators import inputs, intake, labels, messages, parameters
+from logitfit.backends import NUMPY, Array, Backend, backend_of, is_device_array, select_backend, to_numpy
+from logitfit.estimators import inputs, intake, labels, messages, parameters, partitions
 from logitfit.estimators.agreement import Agreement
+from logitfit.estimators.batches import Batches
 from logitfit.fitting import Fit, Model, Stop
 from logitfit.fitting.settings import HostArray
 
@@ -63,18 +67,50 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     @contextmanager
+    def _session(self, backend: Backend) -> Iterator[None]:
+        with backend.session(self.n_jobs), messages.naming_bad_values(self._names):
+            yield
+
+    @contextmanager
     def _training(
-        self, X: Any, y: Any, sample_weight: Any, offset: Any, *, reset: bool = True
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, *, reset: bool = True, classes: HostArray | None = None
     ) -> Iterator[intake.Labelled]:
         """Check the data, and enter the backend that is to compute on it."""
+        if y is not None and partitions.is_dask(X):
+            with self._training_on_dask(X, y, sample_weight, offset, reset=reset) as data:
+                yield data
+            return
+        y, sample_weight, offset = map(partitions.computed, (y, sample_weight, offset))
         y = labels.check_labels(y, type(self).__name__)
         X = self._check_features(X, reset=reset)
         backend = select_backend(self.backend, self.device, X)
         if self.backend == "auto" and self.device is None:
             for name, values in (("y", y), ("sample_weight", sample_weight), ("offset", offset)):
                 inputs.check_device(name, values, backend)
-        with backend.session(self.n_jobs), messages.naming_bad_values(self._names):
-            yield intake.from_arrays(X, y, sample_weight, offset, backend)
+        with self._session(backend):
+            yield intake.from_arrays(X, y, sample_weight, offset, backend, classes)
+
+    @contextmanager
+    def _training_on_batches(
+        self, batches: Any, classes: Any = None, *, reset: bool = True, with_offset: bool = False
+    ) -> Iterator[intake.Labelled]:
+        resets = chain([reset], repeat(False))  # only the first batch says what the columns are
+        stream = Batches(batches, lambda X: self._check_features(X, reset=next(resets)), with_offset=with_offset)
+        backend = select_backend(self.backend, self.device, stream.first_features())
+        with self._session(backend):
+            yield stream.survey(backend, classes)
+
+    @contextmanager
+    def _training_on_dask(self, X: Any, y: Any, sample_weight: Any, offset: Any, *, reset: bool) -> Iterator[intake.Labelled]:
+        self._check_features(partitions.example_of(X), reset=reset, least_rows=0)
+        if (client := partitions.current_client()) is None:
+            batches = partitions.as_batches(X, y, sample_weight, offset)
+            with self._training_on_batches(batches, reset=False, with_offset=True) as data:
+                yield data
+            return
+        backend = select_backend(self.backend, self.device, X._meta)
+        with self._session(backend):
+            yield partitions.on_cluster(client, backend, X, y, sample_weight, offset)
 
     def _keep(self, fit: Fit, classes: HostArray) -> None:
         self.classes_ = classes
@@ -94,12 +130,19 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _predict(self, X: Any, offset: Any, output: str) -> Array:
         model = self._model()
+        if partitions.is_dask(X):
+            example = self._check_features(partitions.example_of(X), reset=False, least_rows=0)
+            frozen = copy(self)  # a later fit must not change predictions that are yet to be computed
+            empty = prediction.predict(inputs.as_matrix(np.zeros((1, example.shape[1]), example.dtype), NUMPY), model, output)[:0]
+            empty = self.classes_[:0] if output == "codes" else empty
+            return partitions.predict_lazily(partial(frozen._predict, output=output), empty, X, offset)
         X = self._check_features(X, reset=False)
         backend = backend_of(X)
-        inputs.check_device("offset", offset, backend)
-        with backend.session(self.n_jobs), messages.naming_bad_values(self._names):
+        with self._session(backend):
             if offset is not None:
-                offset = inputs.check_offset(offset, X.shape[0], len(self.classes_), backend)
+                inputs.check_device("offset", offset, backend)
+                offset = inputs.check_offset(offset, X.shape[0], backend)
+                inputs.check_offset_scores(offset.shape[0], len(self.classes_))
             result = prediction.predict(inputs.as_matrix(X, backend), model, output, offset)
             if output != "codes":
                 return result
@@ -125,7 +168,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the accuracy."""
-        return Agreement(y, self.predict(X, offset=offset), sample_weight).accuracy()
+        return Agreement(*map(partitions.computed, (y, self.predict(X, offset=offset), sample_weight))).accuracy()
 
     def to_sklearn(self) -> SklearnLogisticRegression:
         """Return a fitted scikit-learn estimator that predicts as this one does."""

@@ -12,7 +12,7 @@ from sklearn.utils import _safe_indexing  # public, despite its name
 from logitfit import path, prediction
 from logitfit.backends import to_numpy
 from logitfit.data import Block, MemorySource
-from logitfit.data.training import TrainingSet
+from logitfit.data.training import TrainingSet, class_totals
 from logitfit.estimators import labels
 from logitfit.estimators.intake import Labelled
 from logitfit.estimators.logistic import LogisticRegression
@@ -63,8 +63,8 @@ class Fold:
         training, classes = self.data.training, self.data.classes
         n_features, backend = training.source.layout.n_columns, training.source.backend
         counts = backend.asarray(np.bincount(self.train, minlength=self.rows.n_rows).astype(float))
-        source = MemorySource([self.rows.reweighted(counts)], training.source.meter)
-        own = TrainingSet.count(source, len(classes), training.weight_unit)
+        rows = self.rows.reweighted(counts)
+        own = TrainingSet(MemorySource([rows]), class_totals(rows, len(classes)), training.weight_unit)
         present = own.class_totals * labels.class_weights(class_weight, classes, own.class_totals) > 0
         if present.sum() < 2:
             for place in np.ndindex(len(l1_ratios), len(Cs)):

@@ -106,14 +106,21 @@ def check_weights(weights: Any, n_rows: int, backend: Backend) -> tuple[Array, f
     return weights, most
 
 
-def check_offset(offset: Any, n_rows: int, n_classes: int, backend: Backend) -> Array:
+def check_offset(offset: Any, n_rows: int, backend: Backend) -> Array:
     """Return a float64 offset as (scores, rows)."""
     xp, offset = backend.xp, _as_numbers("offset", offset, backend)
-    shapes = [(n_rows,), (n_rows, 1)] if n_classes == 2 else [(n_rows, n_classes)]
-    if offset.ndim == 0 and n_classes == 2:
-        offset = xp.broadcast_to(offset, shapes[0])
-    if tuple(offset.shape) not in shapes:
-        raise ValueError(f"With {n_classes} classes, offset must have shape {shapes[0]}. Got {tuple(offset.shape)}.")
+    if offset.ndim == 0:
+        offset = xp.broadcast_to(offset, (n_rows,))
+    if offset.ndim > 2:
+        raise ValueError(f"offset must have shape (rows,) or (rows, classes). Got {tuple(offset.shape)}.")
+    check_length("offset", offset.shape[0], n_rows)
     if not backend.read(xp.max(xp.abs(offset)))[0] < inf:
         raise ValueError("Input offset contains NaN or infinity.")
     return xp.reshape(offset, (n_rows, -1)).T
+
+
+def check_offset_scores(n_scores: int, n_classes: int) -> None:
+    """Refuse an offset with the wrong number of columns."""
+    if n_scores != (1 if n_classes == 2 else n_classes):
+        shape = "(rows,)" if n_classes == 2 else f"(rows, {n_classes})"
+        raise ValueError(f"With {n_classes} classes, offset must have shape {shape}. It has {n_scores} column(s).")

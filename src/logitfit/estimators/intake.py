@@ -1,13 +1,19 @@
-"""Puts checked inputs together as a training set."""
+"""Puts checked arrays together as a training set."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from logitfit.backends import Backend
-from logitfit.data import Block, MemorySource
-from logitfit.data.training import TrainingSet
+import numpy as np
+
+from logitfit.backends import Array, Backend
+from logitfit.data import Block, Matrix, MemorySource, Source
+from logitfit.data.stream import overflowing
+from logitfit.data.training import TrainingSet, class_totals
 from logitfit.estimators import inputs, labels
 from logitfit.fitting.settings import HostArray
+
+# X may take this share of a device's free memory, less the solver's spare bytes.
+_DEVICE_SHARE = 0.96
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,23 +38,60 @@ class Labelled:
         return Labelled(self.training.weighted(factors).without_empty_classes(), classes)
 
 
-def from_arrays(X: Any, y: Any, sample_weight: Any, offset: Any, backend: Backend) -> Labelled:
+def _block_of(matrix: Matrix, codes: Array, weights: Array | None, offset: Any, start: int = 0) -> Block:
+    backend, astype = matrix.backend, matrix.backend.xp.astype
+    if weights is not None:
+        weights = astype(weights, matrix.dtype, copy=False)
+    if offset is not None:
+        offset = astype(inputs.check_offset(offset, codes.shape[0], backend), matrix.dtype, copy=False)
+    return Block(matrix, codes, weights, offset, start)
+
+
+def as_block(X: Any, codes: Array, weights: Any, offset: Any, backend: Backend, *, start: int) -> Block:
+    """Bring one part of a larger data set to a backend. X has been checked."""
+    inputs.check_length("y", codes.shape[0], X.shape[0])
+    if weights is not None:
+        weights, _ = inputs.check_weights(weights, X.shape[0], backend)
+    return _block_of(inputs.as_matrix(X, backend), codes, weights, offset, start)
+
+
+def _device_budget(X: Any, backend: Backend) -> float | None:
+    """Return the bytes that a device has for a host array, if they are too few."""
+    if backend.on_host or not isinstance(X, np.ndarray):
+        return None
+    free = backend.free_bytes()
+    # Each row also has a label, a weight, and its place in a sample.
+    budget = _DEVICE_SHARE * free - min(backend.costs.spare_bytes, 0.2 * free) - 16 * X.shape[0]
+    if X.nbytes <= budget:
+        return None
+    if budget < 64 * 8 * X.shape[1]:
+        needed = 16 * X.shape[0] + 2048 * X.shape[1]
+        raise MemoryError(f"Streaming X needs {needed / 0.7:,.0f} bytes on the device, which has {free:,.0f} free.")
+    return budget
+
+
+def from_arrays(
+    X: Any, y: Any, sample_weight: Any, offset: Any, backend: Backend, classes: HostArray | None = None
+) -> Labelled:
     """Bring checked features and labels, and unchecked weights and offsets, to a backend."""
-    xp, n_rows = backend.xp, X.shape[0]
+    n_rows = X.shape[0]
     inputs.check_length("y", y.shape[0], n_rows)
-    classes, codes = labels.encode(y)
-    labels.check_class_count(classes, n_rows)
+    found, codes = labels.encode(y)
+    codes = backend.asarray(codes)
+    if classes is None:
+        classes = found
+        labels.check_class_count(classes, n_rows)
+    else:
+        codes = labels.renumber(codes, labels.check_among(found, classes), backend)
     weights, unit = None, 1.0
     if sample_weight is not None:
         weights, most = inputs.check_weights(sample_weight, n_rows, backend)
-        unit = most or 1.0
-    if offset is not None:
-        offset = inputs.check_offset(offset, n_rows, len(classes), backend)
-    matrix = inputs.as_matrix(X, backend)
-    block = Block(
-        matrix,
-        backend.asarray(codes),
-        None if weights is None else xp.astype(weights / unit, matrix.dtype, copy=False),
-        None if offset is None else xp.astype(offset, matrix.dtype, copy=False),
-    )
-    return Labelled(TrainingSet.count(MemorySource([block]), len(classes), unit), classes)
+        unit = most or 1.0  # so that float32 can hold them
+        weights = weights / unit
+    budget = _device_budget(X, backend)
+    block = _block_of(inputs.as_matrix(X if budget is None else X[:1].copy(), backend), codes, weights, offset)
+    if block.offset is not None:
+        inputs.check_offset_scores(block.offset.shape[0], len(classes))
+    totals = class_totals(block, len(classes))
+    source: Source = MemorySource([block]) if budget is None else overflowing(X, block, budget)
+    return Labelled(TrainingSet(source, totals, unit), classes)

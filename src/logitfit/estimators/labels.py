@@ -1,7 +1,7 @@
 """Finds the classes among labels of any kind, and numbers them."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -113,11 +113,45 @@ def check_class_count(classes: HostArray, n_rows: int) -> None:
             "This solver needs samples of at least 2 classes in the data, but the data contains "
             f"only one class: {classes.tolist()[0]!r}."
         )
-    if len(classes) > max(_MOST_SINGLETON_CLASSES, n_rows / 2):
+    check_not_identifiers(len(classes), n_rows)
+
+
+def check_not_identifiers(n_classes: int, n_rows: int) -> None:
+    """Refuse labels most of which occur once."""
+    if n_classes > max(_MOST_SINGLETON_CLASSES, n_rows / 2):
         raise ValueError(
-            f"y has {len(classes):,} distinct values in {n_rows:,} rows, so it looks like an "
-            "identifier or a regression target, not class labels."
+            f"y has {n_classes:,} distinct values, so it looks like an identifier or a regression "
+            "target, not class labels."
         )
+
+
+def renumber(codes: Array, table: list[int], backend: Backend) -> Array:
+    """Replace each code by its entry in a table."""
+    if table == list(range(len(table))):
+        return codes
+    xp = backend.xp
+    return xp.take(backend.asarray(table, xp.int32), xp.astype(codes, xp.int64))
+
+
+def merge_classes(found: Iterable[Any], dtypes: set[Any]) -> HostArray:
+    """Sort the labels that were found in several parts of the data."""
+    try:
+        return np.array(sorted(found), dtype=np.result_type(*dtypes))
+    except TypeError as error:
+        raise ValueError(_MISSING) from error
+
+
+def given_classes(classes: Any) -> HostArray:
+    """Return a user's `classes`, sorted."""
+    return encode(check_labels(classes, "classes", "classes"))[0]
+
+
+def check_among(found: HostArray, classes: HostArray) -> list[int]:
+    """Return the place among `classes` of each label that was found."""
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    if unknown := [label for label in found.tolist() if label not in places]:
+        raise ValueError(f"y has labels {unknown[:10]} that are not among the classes {classes.tolist()[:20]}.")
+    return [places[label] for label in found.tolist()]
 
 
 def class_weights(class_weight: Any, classes: HostArray, totals: HostArray) -> HostArray:

@@ -7,8 +7,10 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
+from logitfit.backends import to_numpy
 from logitfit.data.columns import NonFiniteError
 from logitfit.fitting import Fit, Settings, Stop
+from logitfit.objective.information import CollinearError, TooManyParametersError
 
 _MOST_NAMED = 10
 
@@ -35,19 +37,36 @@ def naming_bad_values(names: Any) -> Iterator[None]:
         else:
             message = f"Input X contains infinity in {where}. Replace it, or drop those rows."
         raise ValueError(message) from None
+    except CollinearError as error:
+        where = name_columns(to_numpy(error.columns).nonzero()[0], names)
+        raise ValueError(
+            f"X is collinear in {where}: one is constant or a combination of the others, so their "
+            "coefficients are not determined. Drop one, such as a level of each one-hot variable."
+        ) from None
+    except TooManyParametersError as error:
+        size = error.args[0]
+        raise ValueError(
+            f"There are too many parameters: {size:,} of them need a {size:,} x {size:,} matrix of "
+            f"{8 * size**2 / 1e9:,.1f} GB, and several copies. Use fewer columns."
+        ) from None
     except OverflowError:
         raise ValueError("X holds values so far apart in size that their products overflow.") from None
+
+
+def separation(columns: Iterable[int], names: Any) -> str:
+    """Explain that there is no optimum."""
+    return (
+        f"There is no optimum, because of separation: the class of some rows is predicted perfectly by "
+        f"{name_columns(columns, names)}, so coefficients grow without limit. Use a penalty (a finite "
+        "C) or FirthLogisticRegression, or drop or merge those columns."
+    )
 
 
 def why_not_optimal(fit: Fit, settings: Settings, names: Any) -> str:
     """Explain a stop other than convergence."""
     if fit.stop is Stop.SEPARATED:
         assert fit.separating is not None
-        return (
-            f"There is no optimum, because of separation: {name_columns(fit.separating, names)} "
-            "predict the class of some rows perfectly, so the coefficients grow without limit. Use a "
-            "penalty (a finite C) or FirthLogisticRegression, or drop or merge those columns."
-        )
+        return separation(fit.separating, names)
     if fit.stop is Stop.DIVERGED:
         return (
             f"The descent diverged: the loss rose with learning_rate={settings.learning_rate}. "
@@ -65,6 +84,6 @@ def why_not_optimal(fit: Fit, settings: Settings, names: Any) -> str:
 
 def warn_unless_optimal(fit: Fit, settings: Settings, names: Any, context: str = "") -> None:
     """Warn of a fit that is not the optimum, unless a fixed number of steps was all that was asked."""
-    fixed_steps = settings.solver == "sgd" or (settings.solver == "gd" and settings.tol == 0)
+    fixed_steps = (settings.solver == "sgd" and not settings.tol) or (settings.solver == "gd" and settings.tol == 0)
     if fit.stop is not Stop.CONVERGED and not (fixed_steps and fit.stop is Stop.MAX_ITER):
         warnings.warn(context + why_not_optimal(fit, settings, names), ConvergenceWarning, stacklevel=4)

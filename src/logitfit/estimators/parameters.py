@@ -54,7 +54,7 @@ RULES: dict[str, Rule] = {
         lambda v: v == "auto" if isinstance(v, str) else _is_real(v) and 0 < v < inf,
         "'auto' or a positive number",
     ),
-    "batch_size": _COUNT,
+    "batch_size": _or_none(_COUNT),
     "random_state": _or_none(
         (lambda v: isinstance(v, np.random.RandomState) or (_is_whole(v) and v >= 0), "a seed or a RandomState")
     ),
@@ -134,6 +134,6 @@ def settings_from(parameters: Mapping[str, Any], n_features: int) -> Settings:
         tol=get("tol"),
         max_iter=get("max_iter"),
         learning_rate=None if isinstance(rate, str) else float(rate),
-        batch_size=get("batch_size", 256),
+        batch_size=get("batch_size"),
         seed=int(check_random_state(get("random_state")).randint(2**31)) if solver == "sgd" else 0,
     )

@@ -19,6 +19,7 @@ def _exact(problem: Problem, start: Array | None) -> Result:
 SOLVERS: dict[str, Callable[[Problem, Array | None], Result]] = {
     "auto": _exact,
     "gd": first_order.gradient_descent,
+    "sgd": first_order.stochastic_descent,
 }
 
 

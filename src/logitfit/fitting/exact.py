@@ -40,6 +40,20 @@ def _null_value(objective: Objective) -> float:
     return backend.read(-backend.dot(totals, backend.xp.log(totals / backend.total(totals))))[0]
 
 
+def least_without_features(objective: Objective) -> float:
+    """Return the least loss with every coefficient at zero, and the offset in place."""
+    backend, xp = objective.backend, objective.backend.xp
+    point = objective.evaluate(objective.null())
+    # Without an offset the null intercept is the optimum, and its gradient shows that.
+    if not objective.intercept or backend.read(xp.max(xp.abs(point.gradient[:, -1])))[0] < 1e-9 * point.value**0.5:
+        return point.value
+    zero = backend.full(1, 0)
+    narrow = objective.take_columns(xp.astype(zero, xp.int64))
+    held = objective.join(zero, zero + inf)
+    narrow.penalty = replace(narrow.penalty, lasso=0 * narrow.penalty.ridge, bounds=(-held, held), any_free=False)
+    return newton.minimise(narrow, narrow.evaluate(narrow.null()), Goal(polish=1e-15)).point.value
+
+
 def _no_worse_than_null(objective: Objective, theta: Array) -> Point:
     """Evaluate a start. A misleading sample or an unrelated model gives way to the null model."""
     point = objective.evaluate(theta)

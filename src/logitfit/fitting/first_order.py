@@ -1,26 +1,108 @@
 """Runs the first-order solvers, which cannot tell by themselves how far they have to go."""
 
+from dataclasses import dataclass, replace
 from functools import cache
+from math import isfinite
 
 from logitfit.backends import Array
+from logitfit.data.training import TrainingSet
 from logitfit.fitting import exact
 from logitfit.fitting.problem import Problem
+from logitfit.fitting.settings import Fit, Model, Moments, Settings
 from logitfit.solvers import gradient_descent as gd
-from logitfit.solvers.result import Result
+from logitfit.solvers import stochastic
+from logitfit.solvers.result import Result, Stop, first_point
 
 _STEPS = 1000
+_EPOCHS = 10
+
+
+def _optimum(problem: Problem) -> Result:
+    """Find F* with the exact solver, so that a gap is measured and not guessed."""
+    reference = problem.for_exact_solver()
+    return exact.solve(reference.objective, exact.goal_for(reference, reference.objective))
+
+
+def _zero(problem: Problem) -> Array:
+    objective = problem.objective
+    return objective.penalty.clip(objective.backend.full(objective.shape, 0))
 
 
 def gradient_descent(problem: Problem, start: Array | None) -> Result:
     """Run batch gradient descent, from zero unless there is a start."""
-    settings, objective = problem.settings, problem.objective
-    goal = problem.first_order_goal(_STEPS)
-    if start is None:
-        start = objective.penalty.clip(objective.backend.full(objective.shape, 0))
-    return gd.minimise(objective, start, goal, settings.learning_rate, cache(lambda: optimum(problem)))
+    start, goal = _zero(problem) if start is None else start, problem.first_order_goal(_STEPS)
+    optimum = cache(lambda: _optimum(problem))
+    return gd.minimise(problem.objective, start, goal, problem.settings.learning_rate, optimum)
 
 
-def optimum(problem: Problem) -> Result:
-    """Find F* with the exact solver, so that a gap is measured and not guessed."""
-    reference = problem.for_exact_solver()
-    return exact.solve(reference.objective, exact.goal_for(reference, reference.objective))
+def _epoch(problem: Problem, state: stochastic.State, total_weight: float, seed: int) -> Result:
+    """Step through every row once, and evaluate the answer on all of them."""
+    objective, settings, layout = problem.objective, problem.settings, problem.objective.source.layout
+    # A batch should have at least as many entries as a step has parameters to update.
+    least = layout.n_rows * layout.n_columns // max(layout.entries, 1)
+    size = settings.batch_size or max(min(256, layout.n_rows // 100), 16, least)
+    descent = stochastic.Descent(objective, total_weight, settings.learning_rate, problem.moments_in_frame)
+    before = state.average
+    for batch in stochastic.batches(objective, size, seed):
+        descent.step(state, batch)
+    theta, xp = state.average, objective.backend.xp
+    if not objective.penalty.smooth:  # an average has no exact zeros
+        theta = objective.penalty.clip(xp.where(state.theta == 0, 0.0, theta))
+    point = objective.evaluate(theta)
+    if isfinite(point.value + point.slope):
+        return Result(point, Stop.MAX_ITER, [point.value])
+    point = first_point(objective, before)  # raises if the data is to blame
+    return Result(point, Stop.DIVERGED, [point.value])
+
+
+def stochastic_descent(problem: Problem, start: Array | None) -> Result:
+    """Run `max_iter` epochs, or with a `tol`, until the gap is that small."""
+    goal, n_rows = problem.first_order_goal(_EPOCHS), problem.objective.source.layout.n_rows
+    start = _zero(problem) if start is None else start
+    state, values, optimum = stochastic.State(start, start, 0), [], cache(lambda: _optimum(problem))
+    first_value = None if problem.settings.learning_rate is None else first_point(problem.objective, start).value
+    for epoch in range(goal.max_iter):
+        result = _epoch(problem, state, n_rows, problem.settings.seed + epoch)
+        values += result.values
+        gain = abs(values[-2] - values[-1]) if epoch else values[-1]
+        if goal.report:
+            goal.report(values[-1], gain)
+        if result.stop is Stop.DIVERGED:
+            break
+        if problem.settings.tol and gain <= goal.gap(values[-1]) and gd.is_close(values[-1], goal, optimum()):
+            return replace(result, stop=Stop.CONVERGED, values=values)
+    diverged = first_value is not None and values[-1] > 1.1 * first_value
+    return replace(result, stop=Stop.DIVERGED if diverged else result.stop, values=values)
+
+
+@dataclass(frozen=True)
+class Online:
+    """What `update` carries from one call to the next, in the user's units."""
+
+    iterate: Model
+    steps: int
+    weight: float  # of all rows so far
+    moments: Moments | None
+
+
+def after_fit(model: Model, training: TrainingSet) -> Online:
+    """Return the state in which `update` gives a fitted model the weight of the rows that made it."""
+    n_rows = training.source.layout.n_rows
+    return Online(model, n_rows // 64, n_rows * training.weight_unit, None)
+
+
+def update(training: TrainingSet, settings: Settings, model: Model | None, earlier: Online | None) -> tuple[Fit, Online]:
+    """Take one epoch on new rows. The penalty is weighed against all rows so far."""
+    problem = Problem(training, replace(settings, solver="sgd"), earlier and earlier.moments)
+    average = _zero(problem) if model is None else problem.parameters(model)
+    state = stochastic.State(average, average, 0)
+    weight = training.source.layout.n_rows * training.weight_unit
+    if earlier is not None:
+        state.theta, state.steps, weight = problem.parameters(earlier.iterate), earlier.steps, weight + earlier.weight
+    result = _epoch(problem, state, weight / training.weight_unit, settings.seed + state.steps)
+    iterate = result.point.theta if result.stop is Stop.DIVERGED else state.theta
+    # The batch carries only its share of the penalty.
+    (penalty,) = problem.backend.read(problem.objective.penalty.value(result.point.theta))
+    share = training.source.layout.n_rows * training.weight_unit / weight
+    result.values = [result.point.value - (1 - share) * penalty]
+    return problem.fit_of(result), Online(problem.model(iterate), state.steps, weight, problem.moments)

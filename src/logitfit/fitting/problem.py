@@ -7,9 +7,10 @@ from math import inf
 import numpy as np
 
 from logitfit.backends import Array, to_numpy
-from logitfit.data.columns import mean_and_variance, survey
+from logitfit.data import Source
+from logitfit.data.columns import check_finite, mean_and_variance, survey
 from logitfit.data.training import TrainingSet
-from logitfit.fitting.settings import Fit, HostArray, Model, Settings
+from logitfit.fitting.settings import Fit, HostArray, Model, Moments, Settings
 from logitfit.losses import log_loss_for
 from logitfit.objective import Objective
 from logitfit.penalty import Penalty
@@ -26,42 +27,61 @@ class Problem:
     are part of the method, so they get the user's own, or standardised ones.
     """
 
-    def __init__(self, training: TrainingSet, settings: Settings) -> None:
+    origin: HostArray | float
+    scale: HostArray | float
+    spread: HostArray | float
+    moments: Moments | None
+    moments_in_frame: tuple[Array, Array] | None
+
+    def __init__(self, training: TrainingSet, settings: Settings, earlier: Moments | None = None) -> None:
+        """`earlier` describes rows that were seen before these, and that also count for `standardize`."""
         self.training, self.settings = training, settings
         source, backend = training.source, training.source.backend
-        self.backend, self.n_columns = backend, source.layout.n_columns
-        self.first_read = source.meter.entries
+        self.backend, self.n_columns, self.entries_read = backend, source.layout.n_columns, 0.0
         # The promise depends on the precision given, even where more is used.
         self.is_float64 = source.layout.dtype == backend.xp.float64
         self.is_small = source.layout.entries <= SMALL
         if self.is_small and not self.is_float64:
             source = source.astype(backend.xp.float64)
-        first_order = settings.solver != "auto"
-        frame = survey(source, rescale=not first_order)
+        plain = settings.solver == "gd" or (settings.solver == "sgd" and settings.learning_rate is not None)
+        frame = survey(source, rescale=settings.solver not in {"gd", "sgd"})
         source, centre = source.reframed(frame.shift, frame.scale), frame.centre
-        self.scale = None if frame.scale is None else to_numpy(frame.scale)
-        shift = None if frame.shift is None else to_numpy(frame.shift)
+        shift = 0.0 if frame.shift is None else to_numpy(frame.shift)
+        self.scale = 1.0 if frame.scale is None else to_numpy(frame.scale)
         # What the intercept absorbs, in the user's units. The rest of the shift is the anchor.
-        self.origin = shift if settings.fit_intercept and not first_order else None
-        self.spread: HostArray | float = 1.0  # each column's unit of penalty, in the frame
-        if settings.standardize:
-            mean, variance = map(to_numpy, mean_and_variance(source))
-            self.spread = np.sqrt(np.where(variance > 0, variance, 1.0))
-            if first_order:
-                self.origin = mean + (0 if shift is None else shift) if settings.fit_intercept else None
+        self.origin = shift if settings.fit_intercept and not plain else 0.0
+        self.spread = 1 / self.scale  # each column's unit of penalty, in the frame
+        self.moments, self.moments_in_frame = None, None
+        if settings.standardize or (settings.solver == "sgd" and not plain):
+            self.moments = self._moments(source, shift, earlier)
+        if settings.standardize and self.moments:
+            self.spread = np.sqrt(np.where(self.moments.variance > 0, self.moments.variance, 1.0))
+            if plain:
+                self.origin = self.moments.mean if settings.fit_intercept else 0.0
                 self.scale, self.spread = self.spread, 1.0
-                scale = backend.asarray(self.scale)
-                source, centre = source.reframed(None, scale), centre / scale
-        elif self.scale is not None:
-            self.spread = 1 / self.scale
-        anchor = None
-        if shift is not self.origin:
-            moved = (0 if shift is None else shift) - (0 if self.origin is None else self.origin)
-            anchor = backend.asarray(moved if self.scale is None else moved / self.scale)
-        loss = log_loss_for(backend, len(training.class_totals))
-        penalty = self.penalty(settings.C, settings.l1_ratio)
-        totals = backend.asarray(training.class_totals)
-        self.objective = Objective(source, loss, penalty, settings.fit_intercept, totals, centre, anchor)
+                source = source.reframed(None, backend.asarray(self.scale))
+        anchor = (shift - self.origin) / self.scale
+        self.objective = Objective(
+            source,
+            log_loss_for(backend, len(training.class_totals)),
+            self.penalty(settings.C, settings.l1_ratio),
+            settings.fit_intercept,
+            backend.asarray(training.class_totals),
+            centre,
+            None if isinstance(anchor, float) or not anchor.any() else backend.asarray(anchor),
+        )
+
+    def _moments(self, source: Source, shift: HostArray | float, earlier: Moments | None) -> Moments:
+        """Return the moments of the unshifted columns, and keep those of the shifted ones."""
+        mean, variance = map(to_numpy, mean_and_variance(source))
+        if not np.isfinite(variance).all():
+            check_finite(source)
+        moments = Moments(source.layout.n_rows * self.training.weight_unit, mean + shift, variance)
+        if earlier is not None:
+            moments = earlier.merged(moments)
+            mean = moments.mean - shift
+        self.moments_in_frame = self.backend.asarray(mean), self.backend.asarray(moments.variance)
+        return moments
 
     def _per_parameter(self, of_columns: HostArray | float, of_intercept: float) -> Array:
         values = np.full(self.n_columns + self.settings.fit_intercept, of_intercept)
@@ -82,26 +102,24 @@ class Problem:
         if (l1_ratio > 0 and not all_free) or settings.bounds is not None:
             lasso = self._per_parameter(l1_ratio * strength * self.spread, 0.0)
         if settings.bounds is not None:
-            lower, upper = (b if self.scale is None else b * self.scale for b in settings.bounds)
+            lower, upper = (bound * self.scale for bound in settings.bounds)
             bounds = self._per_parameter(lower, -inf), self._per_parameter(upper, inf)
-        all_ridged = l1_ratio < 1 and not any_free and self.scale is None
+        all_ridged = l1_ratio < 1 and not any_free and isinstance(self.scale, float)
         return Penalty(self.backend, ridge, lasso, bounds, all_ridged, any_free)
 
     def parameters(self, model: Model) -> Array:
         """Return a model in the solver's coordinates."""
-        coef, intercept, asarray = model.coef, model.intercept, self.backend.asarray
-        if self.origin is not None:
-            intercept = intercept + coef @ self.origin
-        coef = coef if self.scale is None else coef * self.scale
-        theta = self.objective.join(asarray(np.array(coef, float)), asarray(intercept[:, None].astype(float)))
+        coef, asarray = np.asarray(model.coef, float), self.backend.asarray
+        intercept = model.intercept + (coef * self.origin).sum(axis=1)
+        theta = self.objective.join(asarray(coef * self.scale), asarray(intercept[:, None]))
         return self.objective.penalty.clip(self.objective.identify(theta))
 
     def model(self, theta: Array, objective: Objective | None = None) -> Model:
         """Return parameters as a model in the user's units."""
         values = to_numpy((objective or self.objective).identify(theta))
-        coef = values[:, : self.n_columns] / (1.0 if self.scale is None else self.scale) + 0.0  # no -0.0
+        coef = values[:, : self.n_columns] / self.scale + 0.0  # no -0.0
         intercept = values[:, -1].copy() if self.settings.fit_intercept else np.zeros(len(coef))
-        if self.origin is not None:
+        if not isinstance(self.origin, float):
             intercept -= coef @ self.origin
             intercept -= intercept.mean() if len(coef) > 1 else 0.0
         return Model(np.ascontiguousarray(coef), intercept)
@@ -128,8 +146,8 @@ class Problem:
     def fit_of(self, result: Result, objective: Objective | None = None) -> Fit:
         """Describe a solver's result, with the passes made since the last such description."""
         source = self.training.source
-        passes = (source.meter.entries - self.first_read) / max(source.layout.entries, 1)
-        self.first_read = source.meter.entries
+        passes = (source.meter.entries - self.entries_read) / max(source.meter.per_pass, 1)
+        self.entries_read = source.meter.entries
         separating = None if result.separating is None else np.flatnonzero(to_numpy(result.separating))
         curve = np.array(result.values) / source.layout.n_rows
         gap = result.gap / max(result.point.value, 1e-300)

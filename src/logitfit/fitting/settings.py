@@ -25,7 +25,7 @@ class Settings:
     tol: float | None = None
     max_iter: int | None = None
     learning_rate: float | None = None
-    batch_size: int = 256
+    batch_size: int | None = None
     seed: int = 0
     report: Callable[[float, float], None] | None = None  # told the loss, and the relative gap
 
@@ -36,6 +36,22 @@ class Model:
 
     coef: HostArray
     intercept: HostArray
+
+
+@dataclass(frozen=True, slots=True)
+class Moments:
+    """The columns' weighted means and variances, over rows of some total weight."""
+
+    weight: float
+    mean: HostArray
+    variance: HostArray
+
+    def merged(self, other: "Moments") -> "Moments":
+        """Return the moments of both sets of rows together."""
+        weight, apart = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / weight
+        variance = (1 - share) * (self.variance + share * apart**2) + share * other.variance
+        return Moments(weight, self.mean + share * apart, variance)
 
 
 @dataclass(frozen=True, slots=True)

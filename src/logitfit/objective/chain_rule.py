@@ -161,4 +161,4 @@ class Objective:
         """Estimate the time of `evaluate`."""
         layout, costs, n_scores = self.source.layout, self.backend.costs, self.loss.n_scores
         products = 1.6 * layout.product_seconds(self.backend, n_scores)
-        return 30 * costs.call + products + layout.n_rows * n_scores * costs.score
+        return 30 * costs.call + self.source.pass_overhead() + products + layout.n_rows * n_scores * costs.score

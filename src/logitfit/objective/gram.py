@@ -76,6 +76,12 @@ class GramPass:
         factors = loss.hessian_factors(margins)
         return self._gram(block, rows, factors if weights is None else factors * xp.sqrt(weights))
 
+    def of_residuals(self, block: Block) -> Results:
+        """Return the Gram matrix of the gradients of the rows' losses."""
+        _, residuals = self.loss.loss_and_residual(self.affine.margins(block), block.labels)
+        weights = block.weights
+        return self._gram(block, None, residuals if weights is None else residuals * self.loss.backend.xp.sqrt(weights))
+
     def per_class(self, block: Block) -> Results:
         """Return each class's own block of the Hessian, one after another."""
         _, curvature, leverages = self._survey(block)

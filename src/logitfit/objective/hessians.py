@@ -112,7 +112,7 @@ class Hessian(ABC):
             return self.means[0, :]
         return (self.totals.T @ self.means)[0, :] / self.backend.total(self.totals)
 
-    def _in_parameters(self, gram: Array) -> Array:
+    def in_parameters(self, gram: Array) -> Array:
         """Turn the Hessian in (W, centred intercept), (k, width, k, width), into a matrix."""
         objective, xp = self.objective, self.backend.xp
         if objective.anchor is not None:
@@ -175,7 +175,7 @@ class Shared(Hessian):
         self.means = sums / self.totals
         job.centre = self.overall_mean() if objective.intercept else job.centre
         gram = border(objective, *run_gram_pass(objective, job, "pooled"))
-        matrix = self._in_parameters(gram) / self.totals.shape[0]
+        matrix = self.in_parameters(gram) / self.totals.shape[0]
         self.of_data = matrix[:-1, :-1] if objective.intercept else matrix
         self.centre = self.means
 
@@ -209,7 +209,7 @@ class PerClass(Hessian):
         last_rows = xp.stack([gram[0, -1, 0, :] for gram in grams])
         self.centre, self.totals = job.centre, last_rows[:, -1:] + _TINY
         self.means = self.centre + last_rows[:, :-1] / self.totals
-        self.of_data = [self._in_parameters(gram) for gram in grams]
+        self.of_data = [self.in_parameters(gram) for gram in grams]
 
     def _prepare(self, penalty: Penalty) -> None:
         self.factors = self.backend.map(lambda m: self._factor(m, penalty.ridge), self.of_data)
@@ -235,7 +235,7 @@ class Joint(Hessian):
         last_rows = xp.concat([gram[k, -1:, k, :] for k in range(gram.shape[0])])
         self.centre, self.totals = job.centre, last_rows[:, -1:] + _TINY
         self.means = self.centre + last_rows[:, :-1] / self.totals
-        self.of_data = self._in_parameters(gram)
+        self.of_data = self.in_parameters(gram)
 
     def _prepare(self, penalty: Penalty) -> None:
         xp, (n_scores, width) = self.backend.xp, self.objective.shape

@@ -48,7 +48,7 @@ def minimise(
             goal.report(point.value, abs(gain))
         # Too large a rate may also swing for ever, with F rising on every other step.
         rose = len(values) > 1 and max(-gain, values[-2] - values[max(-3, -len(values))]) > _RISE * first_value
-        if goal.relative and abs(gain) <= goal.gap(point.value) and _is_close(point.value, goal, optimum()):
+        if goal.relative and abs(gain) <= goal.gap(point.value) and is_close(point.value, goal, optimum()):
             break
     if rose or point.value > first_value * (1 + _RISE):
         return Result(point, Stop.DIVERGED, values)
@@ -62,7 +62,8 @@ def minimise(
     return Result(point, Stop.CONVERGED if reached else Stop.MAX_ITER, values, gap)
 
 
-def _is_close(value: float, goal: Goal, best: Result) -> bool:
+def is_close(value: float, goal: Goal, best: Result) -> bool:
+    """Say whether F is within the goal of the optimum."""
     return value - best.point.value <= goal.gap(best.point.value)
 
 

@@ -1,0 +1,114 @@
+"""Rows that stay on the workers of a Dask cluster. A pass is one task for each worker."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+from logitfit.backends import Backend
+from logitfit.data.block import Block, Layout
+from logitfit.data.source import Meter, Pass, Results, Source
+from logitfit.data.stream import concatenate
+
+_ROUND_SECONDS = 0.01
+
+
+class Shard:
+    """The parts that one worker holds. Dask can make it again if that worker is lost."""
+
+    def __init__(self, parts: Sequence[Block]) -> None:
+        self.parts = parts
+
+    def transformed(self, functions: Sequence[Callable[[Block], Block]]) -> list[Block]:
+        """Return the parts, after each function in turn."""
+        return [reduce(lambda block, function: function(block), functions, part) for part in self.parts]
+
+
+def on_worker(backend: Backend, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function on the worker's own device, with as many threads as the worker has."""
+    from distributed import get_worker
+
+    with backend.session(get_worker().state.nthreads):
+        return function(*arguments)
+
+
+def _run(job: Pass, functions: Sequence[Callable[[Block], Block]], shard: Shard) -> Results:
+    return job.on_parts(shard.transformed(functions), {})
+
+
+def _copied(functions: Sequence[Callable[[Block], Block]], shard: Shard) -> Shard:
+    parts = shard.transformed(functions)
+    # Rows keep their places only if the parts stay apart, but a sample's places mean nothing.
+    return Shard([replace(concatenate(parts), start=parts[0].start)])
+
+
+def group_by_worker(client: Any, futures: Sequence[Any]) -> list[tuple[str, list[int]]]:
+    """Wait for futures, and return each worker with the places of those that it holds."""
+    from distributed import wait
+
+    wait(futures)
+    for future in futures:
+        if future.status == "error":
+            future.result()
+    holders, groups = client.who_has(futures), defaultdict(list)
+    for place, future in enumerate(futures):
+        groups[min(holders[future.key], default="")].append(place)
+    return list(groups.items())
+
+
+def submit(client: Any, worker: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a task on a worker, or anywhere if that worker is gone."""
+    near = {"workers": [worker], "allow_other_workers": True} if worker else {}
+    return client.submit(function, *arguments, key=None, pure=False, **near)
+
+
+@dataclass
+class ClusterSource(Source):
+    """Futures of shards, and the transformations that each pass applies to them."""
+
+    client: Any
+    shards: Sequence[tuple[str, Any]]  # a worker's address, and its shard's future
+    backend: Backend
+    layout: Layout
+    meter: Meter
+    functions: tuple[Callable[[Block], Block], ...] = ()
+
+    def _on_each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        task = _Task(partial(on_worker, self.backend, function, *arguments, self.functions))
+        return [submit(self.client, worker, task, shard) for worker, shard in self.shards]
+
+    def pass_overhead(self) -> float:
+        return _ROUND_SECONDS
+
+    def parts(self) -> Iterator[Block]:
+        raise ValueError("This solver takes its steps one after another, so it cannot run on a cluster. Use solver='auto'.")
+
+    def run(self, job: Pass) -> Results:
+        self.meter.rounds += 1
+        return reduce(job.combine, self.client.gather(self._on_each(_run, job)))
+
+    def map(self, function: Callable[[Block], Block], layout: Layout | None = None) -> Source:
+        return replace(self, layout=layout or self.layout, functions=(*self.functions, function))
+
+    def copy_allowance(self) -> float:
+        # Copies are spread over the workers, and gathering a sample on every round would be slow.
+        return self.layout.nbytes(self.backend) / 7
+
+    def compact(self, most_bytes: float) -> Source:
+        if self.layout.nbytes(self.backend) > most_bytes:
+            return self
+        shards = [(worker, copy) for (worker, _), copy in zip(self.shards, self._on_each(_copied), strict=True)]
+        return replace(self, shards=shards, functions=())
+
+
+class _Task:
+    """Hides a call's arguments from Dask, which would search them for keys and collections."""
+
+    __name__ = "logitfit-pass"
+
+    def __init__(self, call: Callable[[Shard], Any]) -> None:
+        self.call = call
+
+    def __call__(self, shard: Shard) -> Any:
+        return self.call(shard)

@@ -1,0 +1,113 @@
+"""Firth's fit, and the profile of its penalised likelihood."""
+
+from dataclasses import replace
+from math import log, sqrt
+
+import numpy as np
+
+from logitfit.backends import Array
+from logitfit.fitting import exact
+from logitfit.fitting.problem import Problem
+from logitfit.fitting.settings import Fit
+from logitfit.objective.information import inverse_of
+from logitfit.objective.jeffreys import FirthPoint, Jeffreys
+from logitfit.solvers import firth
+from logitfit.solvers.result import Goal, Stop, first_point
+
+_GAP = 1e-14  # of the penalised log likelihood: about 1e-7 standard errors
+_PROFILE_GAP = 1e-10
+_STEPS = 500
+
+
+class ProfileError(ArithmeticError):
+    """The profile could not be followed."""
+
+
+def jeffreys_of(problem: Problem) -> Jeffreys:
+    """Return Firth's objective. Its determinant needs float64."""
+    objective = problem.objective
+    return Jeffreys(replace(objective, source=objective.source.astype(problem.backend.xp.float64)), problem.training.weight_unit)
+
+
+def penalised_log_likelihood(problem: Problem, value: float) -> float:
+    """Turn the objective's value into log L + log det(information) / 2, in the user's units."""
+    unit, width = problem.training.weight_unit, problem.objective.shape[1]
+    return -unit * value + 0.5 * width * log(unit) + float(np.sum(np.log(problem.scale)))
+
+
+def _start(problem: Problem, jeffreys: Jeffreys) -> FirthPoint:
+    objective, point = jeffreys.objective, None
+    if objective.source.layout.n_rows > 100 * objective.shape[1] and not problem.is_small:
+        # With many rows the ordinary fit is close, and its steps cost a tenth as much.
+        ordinary = exact.solve(objective, Goal(relative=1.0, absolute=1e-3, max_iter=12, rough=True))
+        point = jeffreys.evaluate(ordinary.point.theta) if ordinary.stop is Stop.CONVERGED else None
+    if point is None or point.hessian.factor is None or point.hessian.factor.least_eigenvalue < 1e-9:
+        point = jeffreys.evaluate(first_point(objective, objective.null()).theta)
+        if point is None:
+            raise OverflowError
+        inverse_of(objective, point.hessian.of_data)  # refuses collinear columns
+    return point
+
+
+def fit(problem: Problem) -> Fit:
+    """Maximise the penalised likelihood."""
+    jeffreys, settings, unit = jeffreys_of(problem), problem.settings, problem.training.weight_unit
+    goal = Goal(absolute=_GAP / unit, max_iter=settings.max_iter or _STEPS, report=problem.reporter())
+    outcome = firth.minimise(jeffreys, _start(problem, jeffreys), goal)
+    result = outcome.result
+    if result.stop is Stop.CONVERGED:
+        result.point = replace(outcome.point, theta=outcome.point.theta + outcome.step)
+    result.values = [-penalised_log_likelihood(problem, value) / unit for value in result.values]
+    return problem.fit_of(result)
+
+
+class Profile:
+    """The least of Firth's objective, as one linear function of the parameters is moved."""
+
+    def __init__(self, jeffreys: Jeffreys, best: FirthPoint, held: Array) -> None:
+        self.jeffreys, self.best, self.held = jeffreys, best, held
+        self.dot = lambda vector: jeffreys.objective.backend.read(jeffreys.objective.backend.dot(held, vector))[0]
+        self.estimate = self.dot(best.theta)
+        self.error = sqrt(self.dot(self._across(best)) / jeffreys.unit)
+
+    def _across(self, point: FirthPoint) -> Array:
+        return point.hessian.solve(self.held[None, ...])[0, ...]
+
+    def _move(self, point: FirthPoint, to: float) -> tuple[FirthPoint, float, float]:
+        """Return the best point at a new value, with twice the log likelihood lost and its slope."""
+        jeffreys, backend, across = self.jeffreys, self.jeffreys.objective.backend, self._across(point)
+        start = jeffreys.evaluate(point.theta + (to - self.dot(point.theta)) / self.dot(across) * across, point)
+        if start is None:
+            raise ProfileError
+        goal = Goal(absolute=_PROFILE_GAP / jeffreys.unit, max_iter=_STEPS)
+        outcome = firth.minimise(jeffreys, start, goal, self.held)
+        if outcome.result.stop is not Stop.CONVERGED:
+            raise ProfileError
+        point, across = outcome.point, self._across(outcome.point)
+        slope = backend.read(backend.dot(point.gradient, across))[0] / self.dot(across)
+        lost = max(point.value - outcome.result.gap - self.best.value, 0.0)
+        return point, 2 * jeffreys.unit * lost, 2 * jeffreys.unit * slope
+
+    def statistic(self) -> float:
+        """Return the likelihood-ratio statistic against a value of zero."""
+        # A far value is approached in stages, so that each solve starts near its answer.
+        stages, point, lost = 1 + min(3, int(abs(self.estimate) / self.error / 4)), self.best, 0.0
+        for stage in reversed(range(stages)):
+            point, lost, _ = self._move(point, self.estimate * stage / stages)
+        return lost
+
+    def limit(self, z: float) -> float:
+        """Return the value at which the signed root of the statistic is z.
+
+        That root is nearly linear in the value, so Newton's method finds it in a few solves.
+        """
+        point, inside, outside, distance = self.best, 0.0, np.inf, abs(z) * self.error
+        for _ in range(_STEPS):
+            point, lost, slope = self._move(point, self.estimate + np.sign(z) * distance)
+            root, slope = sqrt(lost), slope * np.sign(z)
+            inside, outside = (distance, outside) if root < abs(z) else (inside, distance)
+            following = distance + 2 * root * (abs(z) - root) / slope if slope > 0 else np.inf
+            if abs(root - abs(z)) < 1e-4 and slope > 0:
+                return float(self.estimate + np.sign(z) * following)
+            distance = following if inside < following < min(outside, 2 * distance) else (inside + min(outside, 3 * distance)) / 2
+        raise ProfileError

@@ -1,0 +1,62 @@
+"""Firth's objective for two classes: the log loss minus half the log determinant of its Hessian.
+
+With H = sum_i s_i p_i (1 - p_i) x_i x_i' and leverages h_i = s_i p_i (1 - p_i) x_i' H^-1 x_i,
+
+    d log det H / d theta = trace(H^-1 dH / d theta) = sum_i h_i (1 - 2 p_i) x_i
+
+so the gradient is the usual one, with h_i (p_i - 1/2) added to each residual.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from math import inf
+
+from logitfit.backends import Array
+from logitfit.data import Block
+from logitfit.data.source import Results
+from logitfit.losses import Loss
+from logitfit.objective.chain_rule import Affine, Objective, Point
+from logitfit.objective.factor import UnusableHessianError
+from logitfit.objective.hessians import Joint
+from logitfit.objective.information import exact_hessian
+
+
+@dataclass(slots=True)
+class FirthPoint(Point):
+    """A point, with the ordinary loss and its Hessian there."""
+
+    loss: float
+    hessian: Joint
+
+
+def _with_leverages(loss: Loss, affine: Affine, whitening: Affine, block: Block) -> Results:
+    backend, xp = loss.backend, loss.backend.xp
+    margins, whitened = affine.margins(block), whitening.scores(block)
+    losses, residuals = loss.loss_and_residual(margins, block.labels)
+    leverages = loss.curvature(margins) * backend.column_norms(whitened)
+    residuals = block.weigh(residuals + leverages * 0.5 * xp.tanh(0.5 * margins))
+    return backend.total(block.weigh(losses)), block.X.transposed_times(residuals), backend.total(residuals, 1)
+
+
+@dataclass(slots=True)
+class Jeffreys:
+    """Firth's objective, in the units of an unpenalised `objective` whose weights are over `unit`."""
+
+    objective: Objective
+    unit: float
+
+    def evaluate(self, theta: Array, near: FirthPoint | None = None) -> FirthPoint | None:
+        """Compute the value and gradient in two passes. There are none where H is singular."""
+        objective, backend = self.objective, self.objective.backend
+        hessian = exact_hessian(objective, theta, near and near.hessian)
+        try:
+            hessian.set_penalty(objective.penalty)
+        except UnusableHessianError:
+            return None
+        assert hessian.factor is not None
+        triangle = hessian.factor.triangle
+        whitening = hessian.uncentred(triangle.backward(backend.eye(theta.shape[1]))) / self.unit**0.5
+        on_block = partial(_with_leverages, objective.loss, objective.affine(theta), objective.affine(whitening))
+        loss, *gradients = objective.source.sum(on_block, theta.shape[1] // 4 + 1)
+        loss, value = backend.read(loss, loss - triangle.log_determinant() / self.unit)
+        return FirthPoint(theta, value, objective.pull_back(*gradients), 0.0, loss, hessian) if value < inf else None
