@@ -94,6 +94,23 @@ class Penalty:
             low, high = xp.maximum(low, self.bounds[0]), xp.minimum(high, self.bounds[1])
         return ((theta > low) & (theta < high)) | (steepest != 0), low, high
 
+    def best_shift(self, theta: Array) -> Array:
+        """Return the number c for each column that minimises the penalty of theta - c.
+
+        Between kinks, with m of the K classes below c, the slope is zero at mean + lasso (K - 2 m) /
+        (ridge K). The minimiser is the median of these K + 1 numbers and the K kinks.
+        """
+        backend, xp, n_scores = self.backend, self.backend.xp, theta.shape[0]
+        assert self.lasso is not None
+        balance = 1.0 - 2.0 * backend.arange(n_scores + 1, xp.float64)[:, None] / n_scores
+        # Without a ridge term the penalty may be flat in c; staying put then keeps the zeros.
+        middle = xp.where(self.ridge > 0, xp.mean(theta, axis=0), 0.0)
+        level = middle + balance * self.lasso / xp.maximum(self.ridge, 1e-250)
+        shift = xp.sort(xp.concat([theta, level]), axis=0, stable=False)[n_scores, :]
+        if self.bounds is None:
+            return shift
+        return clip(backend, shift, xp.max(theta, axis=0) - self.bounds[1], xp.min(theta, axis=0) - self.bounds[0])
+
     def unpenalised(self) -> Array:
         """Return which columns have neither a ridge nor a lasso term."""
         return self.ridge == 0 if self.lasso is None else (self.ridge == 0) & (self.lasso == 0)

@@ -68,6 +68,8 @@ GPU = Costs(
 class Triangle(Protocol):
     """A Cholesky factor L, applied to each row of a matrix."""
 
+    fault: Array | None  # a scalar that is below 1 if the factor is right; None if it is known to be
+
     def forward(self, rows: Array) -> Array:
         """Return L^-1 applied to each row."""
 
@@ -81,8 +83,8 @@ class Triangle(Protocol):
 class InvertedTriangle:
     """Solves by products with L^-1, which every library has and which suit a GPU."""
 
-    def __init__(self, xp: Namespace, inverse: Array) -> None:
-        self.xp, self.inverse = xp, inverse
+    def __init__(self, xp: Namespace, inverse: Array, fault: Array) -> None:
+        self.xp, self.inverse, self.fault = xp, inverse, fault
 
     def forward(self, rows: Array) -> Array:
         return rows @ self.inverse.T
@@ -187,7 +189,9 @@ class Backend:
         return self.xp.sum(left * right)
 
     def total(self, values: Array, axis: int | None = None) -> Array:
-        """Sum in float64."""
+        """Sum in float64. A mask is counted."""
+        if values.dtype == self.xp.bool:
+            values = self.xp.astype(values, self.xp.float32)
         return self.xp.sum(values, axis=axis, dtype=self.xp.float64)
 
     def times(self, matrix: Array, coef: Array) -> Array:
@@ -223,7 +227,7 @@ class Backend:
         return matrix + self.eye(matrix.shape[0]) * values
 
     def cholesky(self, matrix: Array) -> Triangle | None:
-        """Factor a symmetric float64 matrix, or return None if it is not positive definite."""
+        """Factor a symmetric float64 matrix. If it is not definite, return None or a faulty factor."""
         xp = self.xp
         try:
             lower = xp.linalg.cholesky(matrix)
@@ -233,8 +237,7 @@ class Backend:
         # Some libraries return a wrong factor in place of raising, so multiply it back.
         diagonal = xp.linalg.diagonal(matrix)
         error = xp.max(xp.abs(xp.sum(lower * lower, axis=1) - diagonal) / xp.abs(diagonal))
-        error, size = self.read(error, xp.max(xp.abs(inverse)))
-        return InvertedTriangle(xp, inverse) if error < 1e-9 and size < float("inf") else None
+        return InvertedTriangle(xp, inverse, 1e9 * error + 0 * xp.sum(inverse))
 
     def solve_on(self, mask: Array, matrix: Array, damping: Array, vector: Array) -> Array:
         """Solve with the masked block of matrix + diag(damping), without waiting for the device.

@@ -8,7 +8,7 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from logitfit.backends.base import Array, Backend, DType, Triangle
+from logitfit.backends.base import Array, Backend, DType
 
 _INSTALL = "Install logitfit's extra for your CUDA version: 'cuda12' or 'cuda13'."
 # cupy.asarray would pin a copy of a whole host array, so uploads go through two buffers this big.
@@ -129,10 +129,6 @@ class CupyBackend(Backend):
 
     def transposed_times(self, matrix: Array, values: Array) -> Array:
         return self._gemv("T", matrix, values[0]) if len(values) == 1 else values @ matrix
-
-    def cholesky(self, matrix: Array) -> Triangle | None:
-        with self.cupyx.errstate(linalg="raise"):
-            return super().cholesky(matrix)
 
     def _invert_triangle(self, lower: Array) -> Array:
         return self.cupyx.scipy.linalg.solve_triangular(lower, self.eye(len(lower)), lower=True)

@@ -22,6 +22,8 @@ _GIL_THRESHOLD = 500
 class LapackTriangle:
     """Solves with a Cholesky factor by substitution."""
 
+    fault: Array | None = None
+
     def __init__(self, lower: Array) -> None:
         self.lower = lower
 
@@ -131,8 +133,8 @@ class NumpyBackend(Backend):
 
     def cholesky(self, matrix: Array) -> LapackTriangle | None:
         lower, failure = lapack.dpotrf(matrix.T, 1, 0)
-        # A NaN anywhere reaches the last pivot.
-        return LapackTriangle(lower) if not failure and lower[-1, -1] < np.inf else None
+        # LAPACK lets NaN and infinity through, and they end up among the pivots.
+        return LapackTriangle(lower) if not failure and lower.trace() < np.inf else None
 
     def solve_on(self, mask: Array, matrix: Array, damping: Array, vector: Array) -> Array:
         (entries,), solution = mask.nonzero(), np.zeros(len(vector))

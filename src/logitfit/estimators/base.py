@@ -131,11 +131,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _predict(self, X: Any, offset: Any, output: str) -> Array:
         model = self._model()
         if partitions.is_dask(X):
-            example = self._check_features(partitions.example_of(X), reset=False, least_rows=0)
-            frozen = copy(self)  # a later fit must not change predictions that are yet to be computed
-            empty = prediction.predict(inputs.as_matrix(np.zeros((1, example.shape[1]), example.dtype), NUMPY), model, output)[:0]
-            empty = self.classes_[:0] if output == "codes" else empty
-            return partitions.predict_lazily(partial(frozen._predict, output=output), empty, X, offset)
+            return self._predict_lazily(X, offset, output)
         X = self._check_features(X, reset=False)
         backend = backend_of(X)
         with self._session(backend):
@@ -149,6 +145,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if backend is NUMPY or self.classes_.dtype.kind not in "biuf":
                 return self.classes_.take(to_numpy(result))
             return backend.xp.take(backend.asarray(self.classes_), result)
+
+    def _predict_lazily(self, X: Any, offset: Any, output: str) -> Array:
+        example = self._check_features(partitions.example_of(X), reset=False, least_rows=0)
+        shape = (0,) if output == "margins" and len(self.classes_) == 2 else (0, len(self.classes_))
+        empty = self.classes_[:0] if output == "codes" else np.empty(shape, NUMPY.compute_dtype(example.dtype))
+        frozen = copy(self)  # a later fit must not change predictions that are yet to be computed
+        return partitions.predict_lazily(partial(frozen._predict, output=output), empty, X, offset)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """Return the margins: (rows,) for two classes, where they favour `classes_[1]`, else (rows, K)."""

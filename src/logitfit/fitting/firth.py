@@ -1,7 +1,7 @@
 """Firth's fit, and the profile of its penalised likelihood."""
 
 from dataclasses import replace
-from math import log, sqrt
+from math import copysign, inf, log, sqrt
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def _start(problem: Problem, jeffreys: Jeffreys) -> FirthPoint:
         # With many rows the ordinary fit is close, and its steps cost a tenth as much.
         ordinary = exact.solve(objective, Goal(relative=1.0, absolute=1e-3, max_iter=12, rough=True))
         point = jeffreys.evaluate(ordinary.point.theta) if ordinary.stop is Stop.CONVERGED else None
-    if point is None or point.hessian.factor is None or point.hessian.factor.least_eigenvalue < 1e-9:
+    if point is None or point.hessian.is_blurred(1e-10):
         point = jeffreys.evaluate(first_point(objective, objective.null()).theta)
         if point is None:
             raise OverflowError
@@ -101,13 +101,14 @@ class Profile:
 
         That root is nearly linear in the value, so Newton's method finds it in a few solves.
         """
-        point, inside, outside, distance = self.best, 0.0, np.inf, abs(z) * self.error
+        side = copysign(1, z)
+        point, inside, outside, distance = self.best, 0.0, inf, abs(z) * self.error
         for _ in range(_STEPS):
-            point, lost, slope = self._move(point, self.estimate + np.sign(z) * distance)
-            root, slope = sqrt(lost), slope * np.sign(z)
+            point, lost, slope = self._move(point, self.estimate + side * distance)
+            root, slope = sqrt(lost), slope * side
             inside, outside = (distance, outside) if root < abs(z) else (inside, distance)
-            following = distance + 2 * root * (abs(z) - root) / slope if slope > 0 else np.inf
+            following = distance + 2 * root * (abs(z) - root) / slope if slope > 0 else inf
             if abs(root - abs(z)) < 1e-4 and slope > 0:
-                return float(self.estimate + np.sign(z) * following)
+                return float(self.estimate + side * following)
             distance = following if inside < following < min(outside, 2 * distance) else (inside + min(outside, 3 * distance)) / 2
         raise ProfileError

@@ -141,6 +141,18 @@ class Objective:
         mean = self.backend.total(theta, -2)[..., None, :] / self.loss.n_scores
         return theta - (mean if self.penalty.smooth else xp.where(self.penalty.sums_to_zero(), mean, 0.0))
 
+    def with_best_shift(self, point: Point) -> Point:
+        """Move softmax parameters to where a lasso term is least and the loss is the same.
+
+        The loss has no curvature in that direction, so steps would only creep along it.
+        """
+        penalty, old = self.penalty, point.theta
+        if self.loss.n_scores == 1 or penalty.smooth:
+            return point
+        new = penalty.clip(old - penalty.best_shift(old))
+        (change,) = self.backend.read(penalty.value(new) - penalty.value(old))
+        return Point(new, point.value + change, point.gradient + penalty.gradient(new - old), 0.0)
+
     def with_intercept_index(self, columns: Array) -> Array:
         """Return the indices in the parameters of these columns, and of the intercept."""
         last = self.backend.full(int(self.intercept), self.shape[1] - 1, columns.dtype)

@@ -22,12 +22,17 @@ class Factor:
         """The matrix is overwritten. Its errors are about `noise` times `diagonal`."""
         self.backend = backend
         self.diagonal = diagonal = backend.xp.abs(diagonal)
-        for _ in range(1 if noise > 1e-9 else 6):
+        for _ in range(6):
             matrix = backend.add_diagonal(matrix, noise * diagonal + NO_CURVATURE)
             triangle = backend.cholesky(matrix)
             if triangle is not None:
                 self.triangle, self.noise = triangle, noise
-                return
+                if triangle.fault is None:
+                    return
+                # One wait for the device serves both questions.
+                fault, self.least_eigenvalue = backend.read(triangle.fault, self._inverse_iteration())
+                if fault < 1:
+                    return
             noise *= 100
         raise UnusableHessianError
 
@@ -35,11 +40,13 @@ class Factor:
         """Apply the inverse to each row."""
         return self.triangle.backward(self.triangle.forward(rows))
 
-    @cached_property
-    def least_eigenvalue(self) -> float:
-        """Estimate, by inverse iteration, the least eigenvalue at a unit diagonal."""
-        backend = self.backend
-        root = backend.xp.sqrt(self.diagonal)
+    def _inverse_iteration(self) -> Array:
+        backend, root = self.backend, self.backend.xp.sqrt(self.diagonal)
         probe = backend.normal((2, root.shape[0]), 0)
         image = self.solve(probe * root) * root
-        return backend.read(backend.dot(probe, image) / (backend.dot(image, image) + 1e-300))[0]
+        return backend.dot(probe, image) / (backend.dot(image, image) + 1e-300)
+
+    @cached_property
+    def least_eigenvalue(self) -> float:
+        """An estimate of the least eigenvalue, with the diagonal scaled to 1."""
+        return self.backend.read(self._inverse_iteration())[0]

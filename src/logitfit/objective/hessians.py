@@ -50,6 +50,7 @@ class Hessian(ABC):
         self.objective = request.objective
         self.backend = request.objective.backend
         self.theta = request.theta
+        self.in_float32 = request.dtype == self.backend.xp.float32
         self.penalty: Penalty | None = None
         self.noise = NOISE[self.backend.itemsize(request.dtype)]
 
@@ -227,6 +228,7 @@ class Joint(Hessian):
     """The whole Hessian."""
 
     face: Array | None
+    factor: Factor | None
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -273,16 +275,35 @@ class Joint(Hessian):
 
     def solve_on(self, face: Array, gradient: Array) -> Array:
         """Apply the inverse of the block of the entries in a mask, in centred coordinates."""
-        self.face = self._rows(face)[0, :]
+        self.face, self.factor = self._rows(face)[0, :], None
         step = self.backend.solve_on(self.face, self.matrix, self.ridge + self._damping, self._rows(gradient)[0, :])
         return self.backend.xp.reshape(step, gradient.shape)
 
-    def factor_last_face(self) -> None:
-        """Factor the block that `solve_on` last used, so that its rounding can be judged."""
-        if self.face is not None:
-            xp = self.backend.xp
-            inside = xp.astype(self.face, xp.float64)
-            self.factor = self._factor(self.matrix * inside * inside[:, None], self.ridge * inside + (1.0 - inside))
+    def current_factor(self) -> Factor:
+        """Return the factor of the matrix, or of the block that `solve_on` last used."""
+        if self.factor is None:
+            matrix, ridge, xp = self.matrix, self.ridge, self.backend.xp
+            if self.face is not None:
+                inside = xp.astype(self.face, xp.float64)
+                matrix, ridge = matrix * inside * inside[:, None], ridge * inside + (1.0 - inside)
+            self.factor = self._factor(matrix, ridge)
+        return self.factor
+
+    def is_blurred(self, noise: float = 0.0) -> bool:
+        """Say whether its own rounding, or some larger noise, hides the curvature in a direction."""
+        factor = self.current_factor()
+        return not factor.least_eigenvalue > 4 * max(noise, factor.noise)
+
+    def hidden_factor(self) -> float:
+        """Return by how much the noise that was added may overstate the curvature in a direction."""
+        if not self.is_blurred():
+            return 1.0
+        assert self.penalty is not None
+        if not self.penalty.all_ridged:
+            return 1e3  # nothing bounds it; what lies further below rounding counts as collinear
+        xp, factor = self.backend.xp, self.current_factor()
+        ratios = xp.where(self.ridge > 0, factor.diagonal / self.ridge, 0.0)
+        return min(1e9, 1 + factor.noise * self.backend.read(xp.max(ratios))[0])
 
     def curvature_fall(self, theta: Array, limit: float) -> float:
         """Bound the factor by which this overstates the curvature at another point.
@@ -290,16 +311,14 @@ class Joint(Hessian):
         That is the most that any row's has fallen, unless the rows beyond `limit` have next to no
         share in any direction of the Hessian, which their total leverage bounds.
         """
-        probes = self.probes(6 if theta.shape[0] == 1 else 3)
+        probes = self.probes(6 if theta.shape[0] == 1 else 10)
         largest, leverage = curvature_falls(self.objective, self.theta, theta, probes, limit)
-        return min(largest, limit) if leverage < 0.1 else largest
+        return min(largest, limit) if leverage < 0.04 else largest
 
     def _solve(self, gradient: Array) -> Array:
-        assert self.factor is not None
-        return self.backend.xp.reshape(self.factor.solve(self._rows(gradient)), gradient.shape)
+        return self.backend.xp.reshape(self.current_factor().solve(self._rows(gradient)), gradient.shape)
 
     def _unwhiten(self, noise: Array) -> Array:
-        factor, rows = self.factor or self._factor(self.matrix, self.ridge), self._rows(noise)
-        if self.factor is not None and self.face is not None:
-            rows = self.backend.xp.where(self.face, rows, 0.0)
-        return self.backend.xp.reshape(factor.triangle.backward(rows), noise.shape)
+        xp, rows = self.backend.xp, self._rows(noise)
+        rows = rows if self.face is None else xp.where(self.face, rows, 0.0)
+        return xp.reshape(self.current_factor().triangle.backward(rows), noise.shape)

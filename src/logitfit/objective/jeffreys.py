@@ -53,8 +53,7 @@ class Jeffreys:
             hessian.set_penalty(objective.penalty)
         except UnusableHessianError:
             return None
-        assert hessian.factor is not None
-        triangle = hessian.factor.triangle
+        triangle = hessian.current_factor().triangle
         whitening = hessian.uncentred(triangle.backward(backend.eye(theta.shape[1]))) / self.unit**0.5
         on_block = partial(_with_leverages, objective.loss, objective.affine(theta), objective.affine(whitening))
         loss, *gradients = objective.source.sum(on_block, theta.shape[1] // 4 + 1)

@@ -9,11 +9,13 @@ from logitfit.data.columns import weights_row
 from logitfit.data.source import Results
 from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective
+from logitfit.objective.hessians import Joint, Request
 
 # A row may go the wrong way by this share of the terms that make up its margin.
 _SLACK = 1e-5
 # A column is responsible if it moves its rows by this share of what the most telling column does.
 _TELLING = 1e-3
+_VANISHED = 1e-9  # of a direction's curvature at zero
 
 
 def _counted(block: Block) -> Array:
@@ -46,25 +48,50 @@ def _unhindered(objective: Objective, direction: Array) -> Array:
     return xp.where(free, direction, 0.0)
 
 
+def _telling(objective: Objective, direction: Array) -> Array:
+    """Return a mask (1, width) of the columns that move the rows in which they are not zero."""
+    backend, xp = objective.backend, objective.backend.xp
+    sums, counts = objective.source.sum(_magnitudes)
+    typical = objective.join(sums / xp.maximum(counts, 1.0), backend.full((1, 1), 1))
+    effects = xp.max(xp.abs(direction), axis=0, keepdims=True) * typical
+    return effects > _TELLING * xp.max(effects)
+
+
 def separating_columns(objective: Objective, direction: Array) -> Array | None:
     """Return a mask of the columns responsible, if a direction separates the rows."""
     backend, xp, loss = objective.backend, objective.backend.xp, objective.loss
     direction = _unhindered(objective, direction)
-    sums, counts = objective.source.sum(_magnitudes)
-    typical = objective.join(sums / xp.maximum(counts, 1.0), backend.full((1, 1), 1))
-    sizes = xp.max(xp.abs(direction), axis=0, keepdims=True)
-    telling = sizes * typical > _TELLING * xp.max(sizes * typical)
+    telling = _telling(objective, direction)
     # What is left of the other columns' convergence is noise, which would tip the rows that tie.
-    for kept in (telling, sizes > 0):
-        scale = xp.astype(kept, xp.float64) / (xp.max(sizes * typical) + 1e-300)
-        size = objective.affine(sizes * scale)
-        size.constant = xp.abs(size.constant)
-        on_block = partial(_worst_and_best, loss, objective.affine(direction * scale), size)
-        extremes = objective.source.sum(on_block, loss.n_scores, partial(_largest_of_each, loss))
-        worst, best = backend.read(*extremes)
+    for candidate in (xp.where(telling, direction, 0.0), direction):
+        sizes = objective.affine(xp.max(xp.abs(candidate), axis=0, keepdims=True))
+        sizes.constant = xp.abs(sizes.constant)
+        on_block = partial(_worst_and_best, loss, objective.affine(candidate), sizes)
+        worst, best = backend.read(*objective.source.sum(on_block, loss.n_scores, partial(_largest_of_each, loss)))
         if best > 0 and worst <= _SLACK * min(best, 1):
             return objective.coefficients(telling)[0, :]
     return None
+
+
+def flattened_parts(objective: Objective, theta: Array, near: Joint, guesses: list[Array]) -> list[Array]:
+    """Return the part of each guess in the directions whose curvature has vanished since the start.
+
+    Only rows that are predicted perfectly depend on those. Directions that never had any curvature,
+    from collinear columns, are left out.
+    """
+    backend, xp, shape = objective.backend, objective.backend.xp, theta.shape
+    now, start = (Joint(Request(objective, at, 1.0, xp.float64, near)) for at in (theta, 0 * theta))
+    diagonal = xp.linalg.diagonal(start.of_data)
+    free = xp.tile(objective.penalty.unpenalised(), (shape[0],)) & (diagonal > 0)
+    scale = xp.where(free, diagonal**-0.5, 0.0)
+    spectrum, basis = xp.linalg.eigh(start.of_data * scale * scale[:, None])
+    whitening = xp.where(spectrum > 1e-12, basis / xp.sqrt(xp.abs(spectrum)), 0.0) * scale[:, None]
+    ratios, basis = xp.linalg.eigh(whitening.T @ now.of_data @ whitening)
+    flat = xp.where(ratios < _VANISHED, whitening @ basis, 0.0)
+    if not backend.read(xp.max(xp.abs(flat)))[0] > 1e-9 * backend.read(xp.min(xp.where(free, scale, inf)))[0]:
+        return []
+    centred = (xp.reshape(now.centred_step(xp.asarray(guess, copy=True)), (-1,)) for guess in guesses)
+    return [objective.identify(now.uncentred(xp.reshape(flat @ (guess @ start.of_data @ flat), shape))) for guess in centred]
 
 
 def _signed_sums(loss: Loss, block: Block) -> Results:

@@ -19,9 +19,11 @@ class Rung:
     step: float
     rate: float  # by which each step is expected to multiply the gap
 
-    def seconds(self, distance: float, builds: float = 1) -> float:
-        """Estimate the time to build the model and then shrink the gap by exp(distance)."""
-        return builds * self.build + self.step * max(1.0, distance / -log(self.rate))
+    def seconds(self, distance: float, builds: float = 1, gap: float = 1.0) -> float:
+        """Estimate the time to build the model and then shrink a gap by exp(distance)."""
+        # With the exact Hessian, convergence is quadratic.
+        rate = min(self.rate, gap + 1e-9) if self.kind is Joint and self.fraction == 1 else self.rate
+        return builds * self.build + self.step * max(1.0, distance / -log(rate))
 
 
 def joint_rung(objective: Objective, fraction: float) -> Rung:

@@ -19,6 +19,12 @@ class Step:
     predicted: float  # gap
     bound: float  # on the gap, whatever the model: from the ridge term, else infinite
     lasso_slope: float = 0.0
+    plain: Array | None = None  # minus the Newton step, where the direction is a mended one
+
+    @property
+    def newton(self) -> Array:
+        """The step of the Hessian alone."""
+        return self.direction if self.plain is None else -self.plain
 
 
 def rounding_of(objective: Objective, value: float) -> float:

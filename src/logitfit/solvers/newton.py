@@ -2,19 +2,19 @@
 
 from math import inf
 
-from logitfit.backends import Array
 from logitfit.objective import Objective, Point
-from logitfit.objective.hessians import Diagonal, Hessian, Joint
-from logitfit.objective.separation import lone_separators, separating_columns
+from logitfit.objective.hessians import Diagonal, Joint
 from logitfit.solvers import proximal_newton, quasi_newton
 from logitfit.solvers.line_search import Step, rounding_of, search
 from logitfit.solvers.result import Goal, Heirloom, Result, Stop
-from logitfit.solvers.schedule import Schedule, is_blurred
+from logitfit.solvers.schedule import Schedule
+from logitfit.solvers.separation_watch import SeparationWatch
 
 # A prediction is believed if no row's curvature has fallen by more than this factor since the
 # Hessian was built, nor would on a step this many times as long as the longest that may remain.
 _STEADY = 8.0
-import os
+_MOST_STALLS = 8
+import os  # TRACE
 TRACE = os.environ.get("TRACE")
 
 
@@ -24,37 +24,52 @@ def minimise(objective: Objective, point: Point, goal: Goal, heirloom: Heirloom 
 
 
 class _Descent:
-    def __init__(self, objective: Objective, point: Point, goal: Goal, heirloom: Heirloom | None) -> None:
-        self.point, self.goal = point, goal
-        self.schedule = Schedule(objective, point, heirloom)
-        self.memory = quasi_newton.Memory(objective)
-        self.values: list[float] = []
-        self.separating: Array | None = None
-        self.certified = inf  # a gap that has been shown not to be exceeded
-        self.idle = 0  # steps in a row without progress
-        self.least_predicted = inf
-        self.first_predicted = 0.0
-        self.separated_below = 1e-7 * objective.source.layout.n_rows
+    """The state of one solve."""
 
-    @property
-    def objective(self) -> Objective:
-        return self.schedule.objective
+    def __init__(self, objective: Objective, point: Point, goal: Goal, heirloom: Heirloom | None) -> None:
+        self.objective, self.point, self.goal = objective, point, goal
+        self.schedule = Schedule(objective, point, heirloom)
+        self.hessian = self.schedule.hessian
+        self.memory = quasi_newton.Memory(objective)
+        self.watch = SeparationWatch(objective)
+        self.values: list[float] = []
+        self.certified = inf  # a gap that has been shown not to be exceeded
+        self.first_predicted = 0.0
+        self.least_predicted = inf
+        self.idle = 0  # steps in a row without progress
+        self.stalls = 0
 
     def run(self) -> Result:
         while True:
-            hessian = self.schedule.hessian
+            self._catch_up()
             step = self._propose()
-            if TRACE: print(f"   n={self.objective.source.layout.n_rows} p={self.objective.shape} it={len(self.values)} F={self.point.value:.10g} pred={step.predicted:.3g} bound={step.bound:.3g} {type(hessian).__name__} f={self.schedule.rung.fraction:.3g} doubt={self.schedule.doubt:.3g} {'FRESH' if self.schedule.fresh else ''} {hessian.noise}")
+            if TRACE: print(f"   n={self.objective.source.layout.n_rows} p={self.objective.shape} it={len(self.values)} F={self.point.value:.10g} pred={step.predicted:.3g} bound={step.bound:.3g} {type(self.hessian).__name__} f={self.schedule.rung.fraction:.3g} doubt={self.schedule.doubt:.3g} {'FRESH' if self.schedule.fresh else ''} {self.hessian.noise}")
             stop = self._verdict(step)
-            if stop is None and self.schedule.hessian is hessian and not self._review(step):
+            if stop is None and not self._is_behind() and not self._review(step):
                 stop = self._advance(step)
             if stop is not None:
                 return self._finish(stop, step)
-            if self.schedule.hessian is not hessian and isinstance(self.schedule.hessian, Joint):
-                self.memory.clear()  # they know less than the new Hessian does
+
+    def _is_behind(self) -> bool:
+        """Say whether the schedule has a newer Hessian, or a higher precision, than the last step."""
+        return self.hessian is not self.schedule.hessian or self.objective is not self.schedule.objective
+
+    def _catch_up(self) -> None:
+        schedule = self.schedule
+        if self.objective.penalty.smooth and not self.goal.rough:
+            schedule.mend_precision(self.point)
+        if self.objective is not schedule.objective:
+            self.objective = schedule.objective
+            self.point = self.objective.evaluate(self.point.theta)
+            self.memory.clear()
+        if self.hessian is not schedule.hessian and isinstance(schedule.hessian, Joint):
+            # The memory knows less than the new Hessian, unless rounding blurs that in the last steps.
+            if not (self.idle and self.objective.penalty.smooth and schedule.hessian.is_blurred()):
+                self.memory.clear()
+        self.hessian = schedule.hessian
 
     def _propose(self) -> Step:
-        objective, hessian, point = self.objective, self.schedule.hessian, self.point
+        objective, hessian, point = self.objective, self.hessian, self.point
         if objective.penalty.smooth:
             return quasi_newton.propose(objective, hessian, self.memory, point)
         if isinstance(hessian, Diagonal):
@@ -63,124 +78,103 @@ class _Descent:
         return proximal_newton.propose(objective, hessian, point)
 
     def _review(self, step: Step) -> bool:
-        goal, schedule = self.goal, self.schedule
-        doubt = 1.0 if goal.rough else min(schedule.doubt, step.bound / (step.predicted + 1e-300))
-        wanted = min(goal.gap(self.point.value) / max(doubt, 1.0), goal.polish * self.point.value)
-        wanted = max(wanted, goal.reduction * self.first_predicted)
-        return schedule.review(self.point, step.predicted, wanted)
+        """Tell the schedule how small the prediction has to get, and say if it rebuilt."""
+        goal, value = self.goal, self.point.value
+        doubt = 1.0 if goal.rough else min(self.schedule.doubt, step.bound / (step.predicted + 1e-300))
+        wanted = min(goal.gap(value) / max(doubt, 1.0), goal.polish * value)
+        return self.schedule.review(self.point, step.predicted, max(wanted, goal.reduction * self.first_predicted))
 
     def _verdict(self, step: Step) -> Stop | None:
         """Say why to stop at this point, if there is a reason."""
-        goal, point, any_free = self.goal, self.point, self.objective.penalty.any_free
-        wanted = goal.gap(point.value)
+        goal, wanted = self.goal, self.goal.gap(self.point.value)
+        out_of_steps = len(self.values) >= goal.max_iter
         if goal.rough:
             self.first_predicted = self.first_predicted or step.predicted
             done = step.predicted <= max(wanted, goal.reduction * self.first_predicted)
         else:
-            if any_free and point.value < self.separated_below:
-                self.separated_below = 1e-3 * point.value
-                self.separating = separating_columns(self.objective, point.theta)
-            polished = step.predicted <= goal.polish * point.value
+            self.watch.at_point(self.objective, self.point)
+            polished = out_of_steps or step.predicted <= goal.polish * self.point.value
             # Separation would never get polished, so it has to be looked for before.
-            done = (polished or any_free) and self._gap_is_below(wanted, step) and polished
-        if self.separating is not None:
+            done = (polished or self.watch.active) and self._gap_is_below(wanted, step, insist=out_of_steps) and polished
+        if self.watch.columns is not None:
             return Stop.SEPARATED
-        if done:
-            return Stop.CONVERGED
-        return self._short_of_goal(step, Stop.MAX_ITER) if len(self.values) >= goal.max_iter else None
+        return Stop.CONVERGED if done else Stop.MAX_ITER if out_of_steps else None
 
-    def _short_of_goal(self, step: Step, reason: Stop) -> Stop:
-        value = self.point.value
-        wanted = self.goal.promised_gap(value) if reason is Stop.STALLED else self.goal.gap(value)
-        return Stop.CONVERGED if self._gap_is_below(wanted, step, insist=True) else reason
-
-    def _gap_is_below(self, wanted: float, step: Step, *, insist: bool = False) -> bool:
+    def _gap_is_below(self, wanted: float, step: Step, *, insist: bool) -> bool:
         """Try to show that F - F* <= wanted.
 
         The ridge term gives a bound outright. Otherwise the gap is g' H^-1 g / 2 only if H holds
         along the way, which an outlying row or a separated category belies.
         """
-        schedule, point = self.schedule, self.point
-        hessian = schedule.hessian
+        schedule, point, hessian, doubt = self.schedule, self.point, self.hessian, self.schedule.doubt
         self.certified = min(self.certified, step.bound)
-        doubt = schedule.doubt
         if self.certified <= wanted or not doubt * step.predicted <= wanted:
             return self.certified <= wanted
-        if isinstance(hessian, Joint):
-            if not insist and step.bound * schedule.rate() < wanted:
-                return False  # one more step gives the ridge's bound, at the price of the check
-            hessian.factor_last_face()
-            if hessian.noise > 1e-9 and is_blurred(hessian):
-                schedule.sharpen(point)
-                return False
-            fall = hessian.curvature_fall(point.theta + _STEADY * doubt * step.direction, _STEADY)
-            if TRACE: print("      fall", fall)
-            if not fall <= _STEADY:
-                if not schedule.fresh:
-                    schedule.distrust()
-                elif self.objective.penalty.any_free:
-                    self.separating = separating_columns(self.objective, step.direction)
-                return False
-            doubt *= max(1.0, fall / 2)
-        elif self.objective.penalty.any_free:
-            self.separating = lone_separators(self.objective)
+        if not isinstance(hessian, Joint):
+            self.watch.look_at_each_column(self.objective)
+        elif not insist and step.bound * schedule.rate() < wanted:
+            return False  # one more step gives the ridge's bound, at the price of the check below
+        elif schedule.mend_precision(point):
+            return False
+        elif (fall := hessian.curvature_fall(point.theta + _STEADY * doubt * step.newton, _STEADY)) <= _STEADY:
+            doubt *= max(1.0, fall / 2) * hessian.hidden_factor()
+        else:
+            if schedule.fresh:
+                self.watch.at_creeping_step(self.objective, step)
+            else:
+                schedule.distrust()
+            return False
         self.certified = min(self.certified, doubt * step.predicted)
         return self.certified <= wanted
 
     def _advance(self, step: Step) -> Stop | None:
         """Take the step, or deal with being unable to."""
-        objective, schedule, before = self.objective, self.schedule, self.point
-        newton = schedule.fresh and isinstance(schedule.hessian, Joint)
-        after = search(objective, before, step, extend=newton)
-        if after is not None:
-            gained = before.value - after.value > rounding_of(objective, before.value)
-            self.idle = 0 if gained or step.predicted < 0.7 * self.least_predicted else self.idle + 1
-            self.least_predicted = step.predicted if not self.idle else self.least_predicted
-            s, y = after.theta - before.theta, after.gradient - before.gradient
-            if objective.penalty.smooth:
-                self.memory.remember(s, y)
-            elif isinstance(schedule.hessian, Diagonal):
-                self.memory.remember(schedule.hessian.centred_step(s), schedule.hessian.centred(y))
-            self._move(after, step)
-            if self.idle < (4 if isinstance(schedule.hessian, Joint) else 40):
-                return None
-        return self._unstick(step, failed=after is None)
-
-    def _move(self, point: Point, step: Step) -> None:
-        self.point = point
-        self.values.append(point.value)
-        self.schedule.moved(point)
+        objective, hessian, before = self.objective, self.hessian, self.point
+        after = search(objective, before, step, extend=self.schedule.fresh and isinstance(hessian, Joint))
+        if after is None:
+            return self._unstick(step)
+        # Once the promise is shown to be kept, only steps that gain much are worth going on for.
+        kept = self.certified <= self.goal.promised_gap(before.value)
+        gained = before.value - after.value > (1e-9 * before.value if kept else rounding_of(objective, before.value))
+        self.idle = 0 if gained or step.predicted < 0.7 * self.least_predicted else self.idle + 1
+        self.least_predicted = self.least_predicted if self.idle else step.predicted
+        s, y = after.theta - before.theta, after.gradient - before.gradient
+        if objective.penalty.smooth:
+            self.memory.remember(s, y)
+        elif isinstance(hessian, Diagonal):
+            self.memory.remember(hessian.centred_step(s), hessian.centred(y))
+        self.point = objective.with_best_shift(after)
+        self.values.append(self.point.value)
         if self.goal.report:
-            self.goal.report(point.value, step.predicted)
+            self.goal.report(self.point.value, step.predicted)
+        self.schedule.moved(self.point)
+        return None if self.idle < (4 if isinstance(hessian, Joint) else 40) else self._unstick(step)
 
-    def _unstick(self, step: Step, *, failed: bool) -> Stop | None:
-        schedule, hessian = self.schedule, self.schedule.hessian
-        stop = self._short_of_goal(step, Stop.STALLED)
-        if self.separating is not None:
-            return Stop.SEPARATED
-        if stop is Stop.CONVERGED or self.goal.rough:
-            return stop
-        self.idle, self.least_predicted = 0, inf
-        self.stalls = getattr(self, "stalls", 0) + 1
+    def _unstick(self, step: Step) -> Stop | None:
+        """Stop if the promise is kept. Otherwise try a better Hessian, and more precision."""
+        schedule, rounding = self.schedule, self.idle > 0 or self.stalls > 0
+        if self.goal.rough or self._gap_is_below(self.goal.promised_gap(self.point.value), step, insist=True):
+            return Stop.CONVERGED
+        self.idle, self.least_predicted, self.stalls = 0, inf, self.stalls + 1
         self.memory.clear()
-        if self.stalls > 6:
-            return stop
-        if schedule.hessian is not hessian:
+        if self.stalls > _MOST_STALLS or self.watch.columns is not None:
+            return Stop.STALLED
+        if self._is_behind() or (rounding and schedule.promote()):
             return None
-        if (self.stalls > 1 or not failed) and schedule.promote():
-            self.point = self.objective.evaluate(self.point.theta)
-            return None
-        return None if schedule.sharpen(self.point) or schedule.promote() else stop
+        return None if schedule.sharpen(self.point) or schedule.promote() else Stop.STALLED
 
     def _finish(self, stop: Stop, step: Step) -> Result:
-        objective, point = self.objective, self.point
+        objective, point, hessian, watch = self.objective, self.point, self.hessian, self.watch
+        if watch.active and not self.goal.rough and stop is not Stop.MAX_ITER:
+            watch.at_end(objective, point, hessian, stalled=stop is Stop.STALLED)
+            stop = stop if watch.columns is None else Stop.SEPARATED
         if stop is Stop.CONVERGED and not self.goal.rough:
             if step.predicted < 1e-14 * point.value:
                 # F cannot tell the last step from none, but the coefficients can.
                 point.theta = objective.penalty.clip(point.theta + step.direction)
             elif not objective.penalty.smooth and len(self.values) < self.goal.max_iter:
                 # A whole step leaves exact zeros where a shortened one left small numbers.
-                self.point = search(objective, point, step, extend=False) or point
-                self.values.append(self.point.value)
+                point = search(objective, point, step, extend=False) or point
+                self.values.append(point.value)
         values = self.values or [point.value]
-        return Result(self.point, stop, values, step.predicted, self.separating, self.schedule.heirloom())
+        return Result(point, stop, values, step.predicted, watch.columns, self.schedule.heirloom())

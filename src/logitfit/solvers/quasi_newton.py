@@ -94,7 +94,7 @@ def propose(objective: Objective, hessian: Hessian, memory: Memory, point: Point
     by_plain, by_mended, bound_value = [*scalars, inf][:3]
     if not by_mended > 0:
         mended, by_mended = plain, by_plain
-    return Step(-mended, -by_mended, 0.5 * max(by_plain, by_mended), bound_value)
+    return Step(-mended, -by_mended, 0.5 * max(by_plain, by_mended), bound_value, plain=plain)
 
 
 def propose_on_face(objective: Objective, hessian: Diagonal, memory: Memory, point: Point) -> Step:

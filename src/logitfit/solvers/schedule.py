@@ -8,7 +8,7 @@ from dataclasses import replace
 from math import inf, log
 
 from logitfit.objective import Objective, Point
-from logitfit.objective.factor import UnusableHessianError
+from logitfit.objective.factor import NOISE, UnusableHessianError
 from logitfit.objective.hessians import Hessian, Joint, Request
 from logitfit.solvers.ladder import Rung, first_rung, joint_rung, ladder
 from logitfit.solvers.result import Heirloom
@@ -34,8 +34,8 @@ class Schedule:
         small = layout.entries * objective.shape[0] < 50_000
         self.dtype = xp.float64 if small else xp.float32
         self.spent = 0.0
-        if heirloom is not None and heirloom.hessian.noise < 1e-9 and isinstance(heirloom.hessian, Joint):
-            self.dtype = xp.float64 if is_blurred(heirloom.hessian, 1e-6) else self.dtype
+        if heirloom is not None and not small and _needs_float64(heirloom.hessian):
+            self.dtype = xp.float64
         if heirloom is None or heirloom.only_a_guide or not self._adopt(point, heirloom):
             self._build(point, self.rung, heirloom and heirloom.hessian)
 
@@ -61,7 +61,7 @@ class Schedule:
         try:
             hessian = rung.kind(Request(objective, point.theta, rung.fraction, self.dtype, previous))
             hessian.set_penalty(objective.penalty)
-            usable = self.dtype == xp.float64 or not is_blurred(hessian)
+            usable = not (hessian.in_float32 and objective.penalty.smooth and _needs_float64(hessian))
         except UnusableHessianError:
             if self.dtype == xp.float64 and not self.promote():
                 raise OverflowError from None
@@ -92,6 +92,16 @@ class Schedule:
         self.objective = replace(objective, source=objective.source.astype(xp.float64))
         return True
 
+    def mend_precision(self, point: Point) -> bool:
+        """Leave float32 if the columns are too nearly collinear for it. Say if anything changed."""
+        hessian, xp = self.hessian, self.objective.backend.xp
+        if not isinstance(hessian, Joint):
+            return False
+        if hessian.in_float32:
+            return hessian.is_blurred() and self.sharpen(point)
+        # The coefficients may then be large and opposed, and cancel in the margins.
+        return self.objective.source.layout.dtype == xp.float32 and hessian.is_blurred(1e-8) and self.promote()
+
     def moved(self, point: Point) -> None:
         """Note that a step was taken, and rebuild at once if the model is plainly out of date."""
         self.fresh = False
@@ -111,7 +121,7 @@ class Schedule:
     def sharpen(self, point: Point) -> bool:
         """Get a better model at any cost, since this one has failed. Say if there is one."""
         xp = self.objective.backend.xp
-        if self.rung.kind is Joint and self.dtype == xp.float32 and (self.fresh or is_blurred(self.hessian)):
+        if self.rung.kind is Joint and self.dtype == xp.float32 and (self.fresh or _needs_float64(self.hessian)):
             self.dtype = xp.float64
         elif self.fresh:
             if self.rung is self.rungs[-1]:
@@ -149,18 +159,17 @@ class Schedule:
             for other in self.rungs[self.rungs.index(rung) + (not again) :]
             if other.build < (2 * steps * rung.step if other is rung else 4 * self.spent) + rung.step
         ]
-        best = min(options, key=lambda other: other.seconds(distance), default=None)
-        if best is None or best.seconds(distance) >= staying:
+        best = min(options, key=lambda other: other.seconds(distance, gap=predicted), default=None)
+        if best is None or best.seconds(distance, gap=predicted) >= staying:
             return False
+        if not self.objective.penalty.smooth and _needs_float64(self.hessian):
+            self.dtype = self.objective.backend.xp.float64  # a face's rounding shows only after use
         self._build(point, best, self.hessian)
         return True
 
 
-def is_blurred(hessian: Hessian, noise: float | None = None) -> bool:
-    """Say whether rounding hides a whole Hessian's curvature in some direction."""
-    if not isinstance(hessian, Joint) or (factor := hessian.factor) is None:
-        return False
-    return not factor.least_eigenvalue > 4 * (noise or factor.noise)
+def _needs_float64(hessian: Hessian) -> bool:
+    return isinstance(hessian, Joint) and hessian.is_blurred(NOISE[4])
 
 
 def bequeath(sample: Objective, point: Point, guide: Heirloom | None, wanted: Rung, boost: float) -> Heirloom | None:

@@ -1,0 +1,121 @@
+"""Regularisation paths and cross-validation."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import f1_score, get_scorer, make_scorer
+from sklearn.model_selection import GroupKFold, ShuffleSplit, StratifiedKFold
+
+from logitfit import LogisticRegression, LogisticRegressionCV, regularization_path
+from tests.reference import Truth, make, make_sparse
+
+
+def assert_each_is_optimal(path, X, y, offset=None, **parameters):
+    assert path.converged.all()
+    for C, coef, intercept in zip(path.Cs, path.coefs, path.intercepts, strict=True):
+        model = LogisticRegression(C=C, **parameters)
+        model.coef_, model.intercept_, model.classes_ = coef, intercept, path.classes
+        truth = Truth(model, X, y, offset=offset)
+        assert truth.value() <= truth.least() * (1 + 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("classes", "parameters"),
+    [
+        (2, {"l1_ratio": 1}),
+        (3, {"l1_ratio": 0.5, "standardize": True}),
+        (2, {"l1_ratio": 1, "bounds": (0, None), "penalty_factor": [0, 2] + [1] * 238}),
+        (2, {"l1_ratio": 1, "fit_intercept": False}),
+    ],
+)
+def test_the_grid_starts_where_the_first_coefficient_enters(place, classes, parameters):
+    X, y = make(200, 240, classes)
+    offset = np.random.default_rng(0).standard_normal((200, 3) if classes > 2 else 200)
+    path = regularization_path(place(X + 1), y, Cs=6, span=10, offset=offset, **parameters)
+    penalised = np.array(parameters.get("penalty_factor", [1] * 240)) > 0
+    assert not path.coefs[0][:, penalised].any()
+    just_after = LogisticRegression(C=path.Cs[0] * 1.02, **parameters).fit(X + 1, y, offset=offset)
+    assert just_after.coef_[:, penalised].any()
+    assert path.Cs[-1] == pytest.approx(10 * path.Cs[0])
+    assert_each_is_optimal(path, X + 1, y, offset, **parameters)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_given_grid_keeps_its_order(place, l1_ratio):
+    X, y = make_sparse(1500, 400, 10)
+    path = regularization_path(place.sparse(X), y, Cs=[1, 0.01, 3, 0.1, 0.1], l1_ratio=l1_ratio)
+    assert path.Cs.tolist() == [1, 0.01, 3, 0.1, 0.1]
+    assert_each_is_optimal(path, X, y, l1_ratio=l1_ratio)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_warm_starts_save_passes(l1_ratio):
+    X, y = make(3000, 300)
+    Cs = np.geomspace(0.003, 0.03, 20)
+    cold = sum(LogisticRegression(C=C, l1_ratio=l1_ratio).fit(X, y).n_passes_ for C in Cs)
+    assert regularization_path(X, y, Cs=Cs, l1_ratio=l1_ratio).n_passes.sum() < 0.7 * cold
+
+
+def first_coefficient(estimator, X, y, sample_weight=None):
+    return estimator.coef_[0, 0] + float(np.asarray(X)[0, 0])
+
+
+@pytest.mark.parametrize(
+    ("classes", "scoring"),
+    [(2, "neg_log_loss"), (3, "neg_log_loss"), (2, "roc_auc"), (3, make_scorer(f1_score, average="macro")), (2, first_coefficient)],
+)
+def test_scores_are_those_of_separate_fits_on_the_training_rows(place, classes, scoring):
+    if scoring is first_coefficient and place.name != "numpy":
+        pytest.skip("this scorer reads X on the host")
+    X, y = make(150, 4, classes)
+    X[:20] *= 6  # so that scaling by all rows would show
+    y, weights = np.array(list("abc"))[y], np.random.default_rng(0).random(150) * 3
+    shared = {"standardize": True, "class_weight": "balanced"}
+    splitter, groups = GroupKFold(3), np.arange(150) // 20
+    model = LogisticRegressionCV(Cs=[1, 0.1], l1_ratios=(0, 1), cv=splitter, scoring=scoring, **shared)
+    model.fit(place(X), y, weights, groups=groups)
+    assert model.scores_.shape == (3, 2, 2)
+    for fold, (train, test) in enumerate(splitter.split(X, y, groups)):
+        for i, j in np.ndindex(2, 2):
+            alone = LogisticRegression(C=model.Cs_[j], l1_ratio=i, **shared).fit(X[train], y[train], weights[train])
+            expected = get_scorer(scoring)(alone, X[test], y[test], sample_weight=weights[test])
+            assert model.scores_[fold, i, j] == pytest.approx(expected, abs=1e-8)
+    i, j = np.unravel_index(model.scores_.mean(axis=0).argmax(), (2, 2))
+    assert (model.l1_ratio_, model.C_) == (i, model.Cs_[j])
+    refit = LogisticRegression(C=model.C_, l1_ratio=i, **shared).fit(X, y, weights)
+    np.testing.assert_allclose(model.coef_, refit.coef_, atol=1e-9)
+
+
+def test_offsets_count_in_training_and_in_scores():
+    X, y = make(200, 3)
+    splits = list(ShuffleSplit(2, random_state=0).split(X))
+    model = LogisticRegressionCV(Cs=[1.0], cv=splits).fit(pd.DataFrame(X[:, 1:]), y, offset=X[:, 0])
+    train, test = splits[1]
+    alone = LogisticRegression().fit(X[train, 1:], y[train], offset=X[train, 0])
+    logs = alone.predict_log_proba(X[test, 1:], offset=X[test, 0])
+    assert model.scores_[1, 0, 0] == pytest.approx(logs[range(len(test)), y[test]].mean())
+
+
+def test_the_one_standard_error_rule():
+    X, y = make(300, 20)
+    best, simple = (LogisticRegressionCV(Cs=25, one_standard_error=flag).fit(X, y) for flag in (False, True))
+    scores = best.scores_[:, 0]
+    means, top = scores.mean(axis=0), scores.mean(axis=0).argmax()
+    within = means >= means[top] - scores[:, top].std(ddof=1) / np.sqrt(5)
+    assert simple.C_ == best.Cs_[within].min() < best.C_ == best.Cs_[top]
+
+
+def test_text_labels_split_as_scikit_learn_would_split_them():
+    X, y = make(90, 2, 3)
+    y = np.array(["z", "a", "m"])[y]
+    given = LogisticRegressionCV(Cs=2, cv=list(StratifiedKFold(5).split(X, y))).fit(X, y)
+    np.testing.assert_array_equal(LogisticRegressionCV(Cs=2).fit(X, y).scores_, given.scores_)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [({"Cs": []}, "Cs"), ({"Cs": [1, -1]}, "Cs"), ({"l1_ratios": [2]}, "l1_ratios"), ({"scoring": "best"}, "scoring"), ({"cv": GroupKFold(2)}, "groups")],
+)
+def test_bad_parameters(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        LogisticRegressionCV(**parameters).fit(*make(30, 2))
