@@ -48,7 +48,7 @@ class Row:
         )
 
 
-HEADER = "Workload|logitfit|Fastest peer|Ratio|Target|Gap|Passes|Memory / X|Time / `X @ w`".split("|")
+HEADER = ["Workload", "logitfit", "Fastest peer", "Ratio", "Target", "Gap", "Passes", "Memory / X", "Time / `X @ w`"]
 
 
 def search(name, X, y, goal, allowed):
@@ -90,7 +90,9 @@ def measure(name, options):
         with Contender(entry["peer"], name) as contender:
             # Taking turns spreads a shared machine's slow spells over both sides.
             for _ in range(ROUNDS):
-                for threads in {entry["threads"], 1} if entry["seconds"] < 0.5 else {entry["threads"]}:
+                for threads in (
+                    {entry["threads"], 1} if entry["seconds"] < 0.5 else {entry["threads"]}
+                ):
                     time.sleep(PAUSE)
                     result = contender.run(entry["tol"], threads, repeat=entry["seconds"] < 0.5)
                     best = min(best, result.value)
@@ -105,7 +107,9 @@ def measure(name, options):
     size = X.nbytes if isinstance(X, np.ndarray) else X.data.nbytes + X.indices.nbytes
     gap, products = value(model) / best - 1, seconds / median_time(lambda: X @ vector, 0.1)
     peer_seconds = statistics.median(theirs[peer])
-    return Row(name, seconds, peer[0], peer_seconds, gap, model.n_passes_, peak_bytes(fit) / size, products)
+    return Row(
+        name, seconds, peer[0], peer_seconds, gap, model.n_passes_, peak_bytes(fit) / size, products
+    )
 
 
 def draw(rows, file):
@@ -114,9 +118,14 @@ def draw(rows, file):
     figure = Figure(figsize=(7.5, 1 + 0.32 * len(rows)), layout="constrained")
     ax = figure.subplots()
     bars = ax.barh([row.name for row in rows], [row.ratio for row in rows])
-    ax.bar_label(bars, [f"{row.ratio:.1f}x {row.peer}" for row in rows], padding=3, fontsize="small")
+    ax.bar_label(
+        bars, [f"{row.ratio:.1f}x {row.peer}" for row in rows], padding=3, fontsize="small"
+    )
     ax.axvline(1, color="0.3", linewidth=1)
-    ax.set(xlim=(0, 1.3 * max(row.ratio for row in rows)), xlabel="speed over the fastest peer's, at equal accuracy")
+    ax.set(
+        xlim=(0, 1.3 * max(row.ratio for row in rows)),
+        xlabel="speed over the fastest peer's, at equal accuracy",
+    )
     ax.invert_yaxis()
     file.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(file, dpi=110)
@@ -124,10 +133,14 @@ def draw(rows, file):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"'other', or any of: {' '.join(workloads.WORKLOADS)}")
+    parser.add_argument(
+        "names", nargs="*", help=f"'other', or any of: {' '.join(workloads.WORKLOADS)}"
+    )
     parser.add_argument("--search", action="store_true", help="tune the peers again")
     parser.add_argument("--peers", nargs="+", default=list(peers.PEERS), choices=list(peers.PEERS))
-    parser.add_argument("--chart", type=Path, default=Path(__file__).parent / "output" / "speed.png")
+    parser.add_argument(
+        "--chart", type=Path, default=Path(__file__).parent / "output" / "speed.png"
+    )
     options = parser.parse_args(arguments)
     names = workloads.OTHER if options.names == ["other"] else options.names or workloads.MAIN
     print(processor(), table(HEADER, []), sep="\n\n")

@@ -24,7 +24,9 @@ def make(n, p, classes=2, *, rho=0.5, seed=0, strength=1.5):
 
 def labels_for(X, classes=2, *, seed=0, strength=1.5):
     rng = np.random.default_rng(seed + 1)
-    scores = X @ (rng.standard_normal((X.shape[1], classes)) * (np.arange(X.shape[1]) % 2 == 0)[:, None])
+    scores = X @ (
+        rng.standard_normal((X.shape[1], classes)) * (np.arange(X.shape[1]) % 2 == 0)[:, None]
+    )
     scores = strength * (scores - scores.mean(axis=0)) / scores.std()
     y = np.argmax(scores + rng.gumbel(size=scores.shape), axis=1)
     y[:classes] = np.arange(classes)
@@ -35,7 +37,9 @@ def make_sparse(n, p, per_row, classes=2, *, seed=0):
     """Counts whose columns' frequencies follow Zipf's law."""
     rng = np.random.default_rng(seed)
     columns = (p ** rng.random(n * per_row)).astype(int) - 1
-    X = sparse.csr_array((np.ones(n * per_row), (np.repeat(np.arange(n), per_row), columns)), (n, p))
+    X = sparse.csr_array(
+        (np.ones(n * per_row), (np.repeat(np.arange(n), per_row), columns)), (n, p)
+    )
     return X, labels_for(X, classes, seed=seed)
 
 
@@ -54,11 +58,17 @@ class Truth:
         X = np.asarray(X.toarray() if sparse.issparse(X) else X, float)
         self.weights = np.ones(len(X)) if self.weights is None else np.asarray(self.weights, float)
         self.y = np.searchsorted(model.classes_, self.y)
-        factors = np.ones(X.shape[1]) if model.penalty_factor is None else np.asarray(model.penalty_factor)
+        factors = (
+            np.ones(X.shape[1])
+            if model.penalty_factor is None
+            else np.asarray(model.penalty_factor)
+        )
         spread = np.ones(X.shape[1])
         if model.standardize:
             moved = X - X[0]
-            variance = np.average((moved - np.average(moved, 0, self.weights)) ** 2, 0, self.weights)
+            variance = np.average(
+                (moved - np.average(moved, 0, self.weights)) ** 2, 0, self.weights
+            )
             spread = np.sqrt(np.where(variance > 0, variance, 1))
         self.lasso = model.l1_ratio / model.C * factors * spread
         self.ridge = (1 - model.l1_ratio) / model.C * factors * spread**2
@@ -74,7 +84,9 @@ class Truth:
             self.lower, self.upper = np.append(self.lower, -np.inf), np.append(self.upper, np.inf)
 
     def scores(self, theta):
-        scores = self.X @ theta.T + (0 if self.offset is None else np.reshape(self.offset, (len(self.y), -1)))
+        scores = self.X @ theta.T + (
+            0 if self.offset is None else np.reshape(self.offset, (len(self.y), -1))
+        )
         return np.column_stack([np.zeros(len(scores)), scores]) if len(theta) == 1 else scores
 
     def value(self, theta=None):
@@ -108,17 +120,23 @@ class Truth:
         for _ in range(40):
             slope, hessian, before = self.subgradient(theta), self._hessian(theta), value
             side = np.where(theta == 0, -slope, theta)
-            inside = ((theta != 0) | (self.lasso == 0)) & (theta > self.lower) & (theta < self.upper)
+            inside = (
+                ((theta != 0) | (self.lasso == 0)) & (theta > self.lower) & (theta < self.upper)
+            )
             free = np.flatnonzero((inside | (slope != 0)).ravel() & (np.diag(hessian) > 0))
             scale = np.diag(hessian)[free] ** -0.5
             spectrum, basis = np.linalg.eigh(hessian[np.ix_(free, free)] * scale * scale[:, None])
             start = theta
             for damping in (1e-13, 1e-1):
                 step = np.zeros(theta.size)
-                step[free] = scale * (basis @ (basis.T @ (slope.ravel()[free] * scale) / (abs(spectrum) + damping)))
+                step[free] = scale * (
+                    basis @ (basis.T @ (slope.ravel()[free] * scale) / (abs(spectrum) + damping))
+                )
                 for length in (8, 1, 0.1):
                     trial = start - length * step.reshape(theta.shape)
-                    trial = np.where((self.lasso > 0) & (trial * side < 0), 0, trial).clip(self.lower, self.upper)
+                    trial = np.where((self.lasso > 0) & (trial * side < 0), 0, trial).clip(
+                        self.lower, self.upper
+                    )
                     if (trial_value := self.value(trial)) < value:
                         theta, value = trial, trial_value
             if before - value <= 1e-12 * value:

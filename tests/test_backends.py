@@ -30,7 +30,9 @@ def test_a_named_backend_moves_the_data_or_says_what_to_install(place):
 def test_a_model_from_a_gpu_predicts_without_one():
     model = LogisticRegression().fit(X, Y)
     expected = model.predict_proba(X)
-    np.testing.assert_array_equal(model.set_params(backend="cupy", device=3).predict_proba(X), expected)
+    np.testing.assert_array_equal(
+        model.set_params(backend="cupy", device=3).predict_proba(X), expected
+    )
 
 
 def test_devices():
@@ -43,7 +45,9 @@ def test_devices():
         metrics.accuracy_score(strict.asarray(Y, device=first), there)
     assert_keeps_promise(LogisticRegression(device=second).fit(here, there), X, Y)
     with pytest.raises(RuntimeError, match="no float64"):
-        LogisticRegression().fit(strict.asarray(X.astype(np.float32), device=strict.Device("no_float64")), Y)
+        LogisticRegression().fit(
+            strict.asarray(X.astype(np.float32), device=strict.Device("no_float64")), Y
+        )
 
 
 def test_tensors_as_they_leave_a_network(place):
@@ -59,7 +63,9 @@ def test_tensors_as_they_leave_a_network(place):
         assert_keeps_promise(model, to_numpy(tensor.float()), y)
         probabilities = model.predict_proba(tensor)
         assert (probabilities.dtype, probabilities.requires_grad) == (torch.float32, False)
-        assert_keeps_promise(LogisticRegression(backend="numpy").fit(tensor, y), to_numpy(tensor.float()), y)
+        assert_keeps_promise(
+            LogisticRegression(backend="numpy").fit(tensor, y), to_numpy(tensor.float()), y
+        )
     with pytest.raises(TypeError, match="cannot hold sparse"):
         LogisticRegression(backend="torch").fit(sparse.csr_array(X), Y)
 
@@ -88,15 +94,22 @@ def test_a_bad_cholesky_factor_that_does_not_raise_is_caught(monkeypatch):
 def test_products_on_a_range_of_rows(place, order, count):
     backend, rows = place.backend, place(np.asarray(X, order=order))[7:400, :]
     rows = backend.pack(rows, rows.dtype)
-    np.testing.assert_allclose(to_numpy(backend.times(rows, place(X[:count]))), X[:count] @ X[7:400].T)
-    np.testing.assert_allclose(to_numpy(backend.transposed_times(rows, place(X[:393, :count].T))), X[:393, :count].T @ X[7:400])
+    np.testing.assert_allclose(
+        to_numpy(backend.times(rows, place(X[:count]))), X[:count] @ X[7:400].T
+    )
+    np.testing.assert_allclose(
+        to_numpy(backend.transposed_times(rows, place(X[:393, :count].T))),
+        X[:393, :count].T @ X[7:400],
+    )
 
 
 def test_uploads_arrive_whole_and_in_order(place, monkeypatch):
     monkeypatch.setattr("logitfit.backends.cupy._PINNED_BYTES", 1024)
     parts = [X[:100], np.asfortranarray(X)[100:333], X[333:]]
     with place.backend.session():
-        uploaded = [to_numpy(part) for part in place.backend.upload_ahead(parts, place.backend.xp.float32)]
+        uploaded = [
+            to_numpy(part) for part in place.backend.upload_ahead(parts, place.backend.xp.float32)
+        ]
     np.testing.assert_array_equal(np.concatenate(uploaded), X.astype(np.float32))
 
 

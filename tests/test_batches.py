@@ -19,11 +19,17 @@ def cut(*arrays, edges=(0, 1, 1, 5000, 5003, 21_000, 30_000)):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("penalty", [{"C": np.inf}, {"standardize": True}, {"C": 0.01, "l1_ratio": 1}], ids=str)
+@pytest.mark.parametrize(
+    "penalty", [{"C": np.inf}, {"standardize": True}, {"C": 0.01, "l1_ratio": 1}], ids=str
+)
 def test_uneven_empty_and_sorted_batches(place, classes, penalty):
     X, y = make(30_000, 8, classes)
     order = np.argsort(-y)
-    X, y, weights = X[order] + [1e5, *[0] * 7], np.array(["a", "bb", "ccc"])[y[order]], np.linspace(1, 5, 30_000)
+    X, y, weights = (
+        X[order] + [1e5, *[0] * 7],
+        np.array(["a", "bb", "ccc"])[y[order]],
+        np.linspace(1, 5, 30_000),
+    )
     batches = [(place(X), y.tolist(), weights) for X, y, weights in cut(X, y, weights)]
     assert_keeps_promise(LogisticRegression(**penalty).fit_batches(batches), X, y, weights)
 
@@ -53,7 +59,9 @@ def test_sparse_batches_of_a_wide_lasso():
 def test_rows_may_come_in_another_order_on_each_pass(dtype):
     (X, y), rng = make(30_000, 20), np.random.default_rng(0)
     X = X.astype(dtype)
-    model = LogisticRegression().fit_batches(lambda: ((X[r], y[r]) for r in np.split(rng.permutation(30_000), 6)))
+    model = LogisticRegression().fit_batches(
+        lambda: ((X[r], y[r]) for r in np.split(rng.permutation(30_000), 6))
+    )
     assert_keeps_promise(model, X, y)
 
 

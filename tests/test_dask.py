@@ -19,7 +19,12 @@ distributed = pytest.importorskip("distributed")
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
     with distributed.LocalCluster(**options) as cluster:
         yield cluster
 
@@ -48,7 +53,9 @@ def test_arrays_with_mismatched_chunks(classes, penalty):
     X, y, weights = X[order] + [1e5, *[0] * 5], y[order], np.linspace(1, 2, 20_000)
     offset = np.sin(X[:, 1 : 1 + (3 if classes > 2 else 1)])
     lazy = da.from_array(X, (3000, 4))
-    model = LogisticRegression(**penalty).fit(lazy, da.from_array(y, 7001), weights, offset=da.from_array(offset, 999))
+    model = LogisticRegression(**penalty).fit(
+        lazy, da.from_array(y, 7001), weights, offset=da.from_array(offset, 999)
+    )
     assert_keeps_promise(model, X, y, weights, offset)
     for method in (model.predict, model.predict_proba, model.decision_function):
         result = method(lazy, offset=offset)
@@ -59,20 +66,30 @@ def test_arrays_with_mismatched_chunks(classes, penalty):
 @pytest.mark.usefixtures("scheduler")
 def test_frames_with_unknown_and_empty_partitions():
     X, y = make(9000, 3)
-    frame = pd.DataFrame(X, columns=list("abc")).assign(d=X[:, 0] > 1, y=np.array(["no", "yes"])[y], row=range(9000))
-    lazy, frame = (table[(table.row > 2000) & (table.b < 1)] for table in (dd.from_pandas(frame, 6), frame))
+    frame = pd.DataFrame(X, columns=list("abc")).assign(
+        d=X[:, 0] > 1, y=np.array(["no", "yes"])[y], row=range(9000)
+    )
+    lazy, frame = (
+        table[(table.row > 2000) & (table.b < 1)] for table in (dd.from_pandas(frame, 6), frame)
+    )
     columns = list("abcd")
     model = LogisticRegression(penalty=None).fit(lazy[columns], lazy.y)
-    assert_keeps_promise(model.set_params(C=np.inf), frame[columns].to_numpy(float), frame.y.to_numpy())
+    assert_keeps_promise(
+        model.set_params(C=np.inf), frame[columns].to_numpy(float), frame.y.to_numpy()
+    )
     assert model.feature_names_in_.tolist() == columns
     predictions = model.predict(lazy[columns])
     assert model.score(lazy[columns], lazy.y) == model.score(frame[columns], frame.y)
     options = {"cov": "cluster", "groups": frame.row % 50}
     expected = summarize(model, frame[columns], frame.y, **options).cov
-    np.testing.assert_allclose(summarize(model, lazy[columns], lazy.y, **options).cov, expected, rtol=1e-8)
+    np.testing.assert_allclose(
+        summarize(model, lazy[columns], lazy.y, **options).cov, expected, rtol=1e-8
+    )
     unknown = lazy[list("abc")].to_dask_array()
     firth = FirthLogisticRegression().fit(unknown, (lazy.y == "yes").astype(bool).to_dask_array())
-    np.testing.assert_allclose(firth.coef_, FirthLogisticRegression().fit(frame[list("abc")], frame.y).coef_, atol=1e-8)
+    np.testing.assert_allclose(
+        firth.coef_, FirthLogisticRegression().fit(frame[list("abc")], frame.y).coef_, atol=1e-8
+    )
     before = model.predict(frame[columns])
     model.fit(frame[columns], frame.y.iloc[::-1])
     np.testing.assert_array_equal(predictions.compute(), before)
@@ -94,7 +111,11 @@ def generated(p=20):
 
 
 def bytes_received_by_workers(client):
-    return sum(client.run(lambda dask_worker: sum(entry["total"] for entry in dask_worker.transfer_incoming_log)).values())
+    return sum(
+        client.run(
+            lambda dask_worker: sum(entry["total"] for entry in dask_worker.transfer_incoming_log)
+        ).values()
+    )
 
 
 def test_rows_stay_on_their_workers(client, monkeypatch):

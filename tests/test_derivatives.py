@@ -30,7 +30,9 @@ def problem_for(place, classes, **settings):
 
 def differences(function, theta, step=1e-6):
     units = np.eye(theta.size).reshape(-1, *theta.shape) * step
-    return np.array([(function(theta + unit) - function(theta - unit)) / (2 * step) for unit in units])
+    return np.array(
+        [(function(theta + unit) - function(theta - unit)) / (2 * step) for unit in units]
+    )
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -59,7 +61,9 @@ def test_firths_gradient_matches_differences(place):
     jeffreys = jeffreys_of(problem_for(place, 2, C=np.inf))
     theta = np.random.default_rng(1).standard_normal((1, 5)) * 0.3
     numerical = differences(lambda theta: jeffreys.evaluate(place(theta)).value, theta)
-    np.testing.assert_allclose(to_numpy(jeffreys.evaluate(place(theta)).gradient)[0], numerical, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(
+        to_numpy(jeffreys.evaluate(place(theta)).gradient)[0], numerical, rtol=1e-6, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("kind", [Diagonal, Shared, PerClass])
@@ -81,7 +85,9 @@ def test_extreme_margins(place, dtype, classes, size):
     margins[-1] = size  # the last class is all but certain; it is right in the first row only
     tiny = (classes - 1) * np.exp(-size)
     with place.backend.session():
-        losses, residuals = map(to_numpy, loss.loss_and_residual(place(margins), place([classes - 1, 0])))
+        losses, residuals = map(
+            to_numpy, loss.loss_and_residual(place(margins), place([classes - 1, 0]))
+        )
         curvature = to_numpy(loss.curvature(place(margins)))
         logs = to_numpy(loss.log_probabilities(place(margins)))
     np.testing.assert_allclose(losses, [tiny, size], rtol=1e-5)
@@ -90,7 +96,9 @@ def test_extreme_margins(place, dtype, classes, size):
     np.testing.assert_allclose(logs[0], -size, rtol=1e-6)
 
 
-@given(arrays(float, (3, 5), elements=st.floats(-500, 500)), arrays(int, 5, elements=st.integers(0, 2)))
+@given(
+    arrays(float, (3, 5), elements=st.floats(-500, 500)), arrays(int, 5, elements=st.integers(0, 2))
+)
 def test_softmax_loss_is_minus_the_log_probability(margins, labels):
     losses, residuals = log_loss_for(NUMPY, 3).loss_and_residual(margins, labels)
     logs = log_softmax(margins, axis=0)
@@ -108,7 +116,11 @@ def test_prox_minimises_its_definition(value, lasso, step, lower):
     assert costs[-1] <= costs.min() + 1e-12
 
 
-@given(st.lists(st.floats(-3, 3), min_size=3, max_size=6), st.sampled_from([0, 0.2, 5]), st.sampled_from([0, 1.0]))
+@given(
+    st.lists(st.floats(-3, 3), min_size=3, max_size=6),
+    st.sampled_from([0, 0.2, 5]),
+    st.sampled_from([0, 1.0]),
+)
 def test_best_shift_minimises_the_penalty(values, ridge, lasso):
     theta, penalty = np.array(values)[:, None], Penalty(NUMPY, np.array([ridge]), np.array([lasso]))
     least = min(penalty.value(theta - shift) for shift in np.linspace(-3, 3, 301))

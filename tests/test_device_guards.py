@@ -33,7 +33,11 @@ class Spy:
         for name in ("nonzero", "unique_values"):
             self._before(strict, name, self._read)
         self._before(Array, "to_device", lambda array, device: device != DEVICE and self._read())
-        self._before(Array, "__getitem__", lambda _, key: getattr(key, "dtype", 0) is strict.bool and self._read())
+        self._before(
+            Array,
+            "__getitem__",
+            lambda _, key: getattr(key, "dtype", 0) is strict.bool and self._read(),
+        )
         self._before(Array, "__matmul__", self._product)
         self._before(Array, "_new", self._made)
         self.watch(Pass, "on_block", "pass")
@@ -85,13 +89,17 @@ def spy(monkeypatch, place):
 
 
 def use_costs(monkeypatch, **changes):
-    monkeypatch.setattr(Backend.__init__, "__defaults__", (dataclasses.replace(base.GPU, **changes),))
+    monkeypatch.setattr(
+        Backend.__init__, "__defaults__", (dataclasses.replace(base.GPU, **changes),)
+    )
 
 
 @pytest.fixture
 def small_card(monkeypatch):
     """A card's balance of costs, scaled so that a few megabytes are large."""
-    use_costs(monkeypatch, block_bytes=1 << 19, block_scores=1 << 14, spare_bytes=1 << 22, call=2e-9)
+    use_costs(
+        monkeypatch, block_bytes=1 << 19, block_scores=1 << 14, spare_bytes=1 << 22, call=2e-9
+    )
 
 
 @pytest.mark.usefixtures("small_card")
@@ -141,24 +149,41 @@ def test_operations_per_pass_do_not_grow_with_the_rows(place, spy, classes):
 
 
 @pytest.mark.parametrize("free", [3e6, 8e6])
-@pytest.mark.parametrize(("classes", "penalty"), [(2, {}), (3, {"C": 0.01, "l1_ratio": 1}), (2, {"solver": "sgd"})], ids=str)
-def test_host_data_beyond_the_device_streams_to_the_same_model(place, monkeypatch, free, classes, penalty):
+@pytest.mark.parametrize(
+    ("classes", "penalty"),
+    [(2, {}), (3, {"C": 0.01, "l1_ratio": 1}), (2, {"solver": "sgd"})],
+    ids=str,
+)
+def test_host_data_beyond_the_device_streams_to_the_same_model(
+    place, monkeypatch, free, classes, penalty
+):
     if place.name == "numpy":
         pytest.skip("the host needs no streaming")
     backend, uploaded = place.backend, []
     upload = type(backend).upload_ahead
     monkeypatch.setattr(type(backend), "free_bytes", lambda self: free)
-    monkeypatch.setattr(type(backend), "upload_ahead", lambda self, parts, dtype: uploaded.append(parts) or upload(self, parts, dtype))
+    monkeypatch.setattr(
+        type(backend),
+        "upload_ahead",
+        lambda self, parts, dtype: uploaded.append(parts) or upload(self, parts, dtype),
+    )
     monkeypatch.setattr(backend, "on_host", False)
     monkeypatch.setattr("logitfit.estimators.base.select_backend", lambda *arguments: backend)
     X, y = make(40_000, 25, classes)
     weights = np.linspace(1, 3, len(y))
-    model = LogisticRegression(max_iter=2 if "solver" in penalty else None, **penalty).fit(X, y, weights)
+    model = LogisticRegression(max_iter=2 if "solver" in penalty else None, **penalty).fit(
+        X, y, weights
+    )
     if "solver" in penalty:
-        assert model.loss_curve_[-1] < 1.01 * LogisticRegression().fit(X, y, weights).loss_curve_[-1]
+        assert (
+            model.loss_curve_[-1] < 1.01 * LogisticRegression().fit(X, y, weights).loss_curve_[-1]
+        )
     else:
         assert_keeps_promise(model, X, y, weights)
-    streamed, largest = sum(part.nbytes for part in uploaded[0]), max(part.nbytes for part in uploaded[0])
+    streamed, largest = (
+        sum(part.nbytes for part in uploaded[0]),
+        max(part.nbytes for part in uploaded[0]),
+    )
     resident = X.nbytes - streamed
     assert 0.3 * free < resident
     assert resident + 4 * largest + 16 * len(y) < free
@@ -168,5 +193,7 @@ def test_a_device_that_cannot_even_stream_says_how_much_it_needs(monkeypatch):
     backend = Backend(strict, DEVICE)
     monkeypatch.setattr(Backend, "free_bytes", lambda self: 1e5)
     monkeypatch.setattr("logitfit.estimators.base.select_backend", lambda *arguments: backend)
-    with pytest.raises(MemoryError, match=r"needs [\d,]+ bytes on the device, which has 100,000 free"):
+    with pytest.raises(
+        MemoryError, match=r"needs [\d,]+ bytes on the device, which has 100,000 free"
+    ):
         LogisticRegression().fit(*make(20_000, 5))

@@ -16,7 +16,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from logitfit import FirthLogisticRegression, LogisticRegression, LogisticRegressionCV, regularization_path
+from logitfit import (
+    FirthLogisticRegression,
+    LogisticRegression,
+    LogisticRegressionCV,
+    regularization_path,
+)
 from logitfit.backends import to_numpy
 from logitfit.objective import Objective
 from tests.reference import make
@@ -26,7 +31,9 @@ def _expected_failures(estimator):
     if not isinstance(estimator, FirthLogisticRegression):
         return {}
     reason = "it has more columns than rows, so Firth's coefficients are not determined"
-    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    }
 
 
 @parametrize_with_checks(
@@ -47,17 +54,29 @@ def test_in_a_pipeline_and_a_grid_search(place):
     grid = {"logisticregression__C": [1e-5, 1]}
     backend = place.name if place.name != "strict" else "auto"
     pipeline = make_pipeline(StandardScaler(), LogisticRegression(l1_ratio=1, backend=backend))
-    assert GridSearchCV(pipeline, grid, scoring="roc_auc").fit(X, y).best_params_ == {"logisticregression__C": 1}
+    assert GridSearchCV(pipeline, grid, scoring="roc_auc").fit(X, y).best_params_ == {
+        "logisticregression__C": 1
+    }
 
 
 def test_in_meta_estimators():
     X, y = make(900, 6, 3, rho=0)
     informative = [True, False] * 3
-    assert RFE(LogisticRegression(), n_features_to_select=3).fit(X, y).support_.tolist() == informative
-    assert SelectFromModel(LogisticRegression(penalty="l1", C=0.02)).fit(X, y).get_support()[1::2].sum() == 0
+    assert (
+        RFE(LogisticRegression(), n_features_to_select=3).fit(X, y).support_.tolist() == informative
+    )
+    assert (
+        SelectFromModel(LogisticRegression(penalty="l1", C=0.02))
+        .fit(X, y)
+        .get_support()[1::2]
+        .sum()
+        == 0
+    )
     accuracy = LogisticRegression().fit(X, y).score(X, y)
     for wrapper in (OneVsRestClassifier, CalibratedClassifierCV):
-        assert wrapper(LogisticRegression()).fit(X, y).score(X, y) == pytest.approx(accuracy, abs=0.02)
+        assert wrapper(LogisticRegression()).fit(X, y).score(X, y) == pytest.approx(
+            accuracy, abs=0.02
+        )
 
 
 def test_metadata_routing():
@@ -66,9 +85,15 @@ def test_metadata_routing():
     with sklearn.config_context(enable_metadata_routing=True):
         model = LogisticRegression().set_fit_request(sample_weight=True, offset=True)
         model.set_score_request(sample_weight=False, offset=True)
-        result = cross_validate(model, X, y, params=extras, cv=2, return_estimator=True, return_indices=True)
+        result = cross_validate(
+            model, X, y, params=extras, cv=2, return_estimator=True, return_indices=True
+        )
         search = LogisticRegressionCV(Cs=2, cv=GroupKFold(2)).set_fit_request(groups=True)
-        assert make_pipeline(search).fit(X, y, groups=np.arange(200) % 4)[0].scores_.shape == (2, 1, 2)
+        assert make_pipeline(search).fit(X, y, groups=np.arange(200) % 4)[0].scores_.shape == (
+            2,
+            1,
+            2,
+        )
     rows = result["indices"]["train"][0]
     direct = LogisticRegression().fit(X[rows], y[rows], **{k: v[rows] for k, v in extras.items()})
     np.testing.assert_array_equal(result["estimator"][0].coef_, direct.coef_)
@@ -87,7 +112,9 @@ def test_metadata_routing():
 )
 def test_other_spellings(given, meant):
     X, y = make(100, 4)
-    np.testing.assert_array_equal(LogisticRegression(**given).fit(X, y).coef_, LogisticRegression(**meant).fit(X, y).coef_)
+    np.testing.assert_array_equal(
+        LogisticRegression(**given).fit(X, y).coef_, LogisticRegression(**meant).fit(X, y).coef_
+    )
 
 
 def test_penalty_wins_a_conflict_with_a_warning():
@@ -119,7 +146,10 @@ def test_predictions_keep_the_type_precision_and_device_of_x(place, classes, dty
     X, y = make(9000, 3, classes)
     given = place(X.astype(dtype))
     model = pickle.loads(pickle.dumps(LogisticRegression().fit(given, place(y))))
-    assert all(type(a) is np.ndarray for a in (model.coef_, model.intercept_, model.classes_, model.loss_curve_))
+    assert all(
+        type(a) is np.ndarray
+        for a in (model.coef_, model.intercept_, model.classes_, model.loss_curve_)
+    )
     assert model.coef_.dtype == np.float64
     offset = np.random.default_rng(0).standard_normal((9000, len(model.coef_)))
     margins = X @ model.coef_.T + model.intercept_ + offset
@@ -134,7 +164,9 @@ def test_predictions_keep_the_type_precision_and_device_of_x(place, classes, dty
         result = getattr(model, method)(given, offset=place(offset))
         assert (type(result), result.device) == (type(given), given.device)
         assert method == "predict" or result.dtype == given.dtype
-        np.testing.assert_allclose(to_numpy(result), values, atol=1e-5 if dtype == np.float32 else 1e-12)
+        np.testing.assert_allclose(
+            to_numpy(result), values, atol=1e-5 if dtype == np.float32 else 1e-12
+        )
     assert model.score(given, place(y)) == np.mean(model.predict(X.astype(dtype)) == y)
 
 
@@ -171,7 +203,9 @@ def test_a_failed_or_interrupted_fit_leaves_the_model_as_it_was(monkeypatch):
 def test_to_sklearn_predicts_alike(storage):
     X, y = make(100, 3, 3)
     model = LogisticRegression(l1_ratio=1).fit(X, np.array(list("abc"))[y])
-    np.testing.assert_allclose(model.to_sklearn().predict_proba(storage(X)), model.predict_proba(storage(X)))
+    np.testing.assert_allclose(
+        model.to_sklearn().predict_proba(storage(X)), model.predict_proba(storage(X))
+    )
     np.testing.assert_array_equal(model.to_sklearn().predict(X), model.predict(X))
 
 

@@ -24,7 +24,9 @@ def by_hand(X, y, weights, rate, steps, penalty):
     ("parameters", "penalty"),
     [({"penalty": None}, (0, 0)), ({"C": 0.1}, (10, 0)), ({"C": 0.1, "penalty": "l1"}, (0, 10))],
 )
-@pytest.mark.parametrize("solver", [{"solver": "gd"}, {"solver": "sgd", "batch_size": 100}], ids=str)
+@pytest.mark.parametrize(
+    "solver", [{"solver": "gd"}, {"solver": "sgd", "batch_size": 100}], ids=str
+)
 def test_a_numeric_rate_gives_the_textbook_steps(place, solver, parameters, penalty):
     X, y = make(100, 4)
     X[:, 3] = 2 + 1e-4 * X[:, 3]  # computed on in a shifted frame, which must not show
@@ -40,10 +42,14 @@ def test_a_numeric_rate_gives_the_textbook_steps(place, solver, parameters, pena
 def test_standardized_steps_are_taken_on_the_training_columns_standardized():
     X, y = make(100, 3)
     X = X * [1, 100, 0.01] + [0, 500, 70]
-    model = LogisticRegression(solver="gd", learning_rate=0.5, max_iter=10, tol=0, standardize=True).fit(X, y)
+    model = LogisticRegression(
+        solver="gd", learning_rate=0.5, max_iter=10, tol=0, standardize=True
+    ).fit(X, y)
     w, b = by_hand((X - X.mean(0)) / X.std(0), y, np.ones(100), 0.5, 10, (1, 0))
     new = X[:5] * 1.01
-    np.testing.assert_allclose(model.decision_function(new), (new - X.mean(0)) / X.std(0) @ w + b, rtol=1e-8)
+    np.testing.assert_allclose(
+        model.decision_function(new), (new - X.mean(0)) / X.std(0) @ w + b, rtol=1e-8
+    )
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -69,10 +75,14 @@ def test_tol_can_loosen_gradient_descent():
     assert 1e-4 < truth.value() / truth.least() - 1 <= 1e-2
 
 
-@pytest.mark.parametrize(("solver", "rate"), [("gd", 15.0), ("gd", 1e3), ("gd", 1e200), ("sgd", 1e3), ("sgd", 1e200)])
+@pytest.mark.parametrize(
+    ("solver", "rate"), [("gd", 15.0), ("gd", 1e3), ("gd", 1e200), ("sgd", 1e3), ("sgd", 1e200)]
+)
 def test_divergence_is_named(solver, rate):
     with pytest.warns(ConvergenceWarning, match="diverged.*learning_rate"):
-        model = LogisticRegression(solver=solver, learning_rate=rate, random_state=0).fit(*make(300, 4, strength=1))
+        model = LogisticRegression(solver=solver, learning_rate=rate, random_state=0).fit(
+            *make(300, 4, strength=1)
+        )
     assert np.isfinite(model.coef_).all()
 
 
@@ -81,7 +91,9 @@ def unscaled(n, p, classes=2, rho=0.5):
     return (X + np.linspace(-20, 20, p)) * np.logspace(-1, 3, p), y
 
 
-@pytest.mark.parametrize(("n", "classes", "rho"), [(2000, 2, 0.5), (100_000, 2, 0.9), (20_000, 4, 0)])
+@pytest.mark.parametrize(
+    ("n", "classes", "rho"), [(2000, 2, 0.5), (100_000, 2, 0.9), (20_000, 4, 0)]
+)
 def test_one_epoch_beats_sgdclassifier_on_scaled_columns(n, classes, rho):
     X, y = unscaled(n + 20_000, 20, classes, rho)
     scaled = (X - X[:n].mean(0)) / X[:n].std(0)
@@ -96,11 +108,15 @@ def test_one_epoch_beats_sgdclassifier_on_scaled_columns(n, classes, rho):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("parameters", [{}, {"l1_ratio": 1, "C": 0.01}, {"bounds": (0, None)}], ids=str)
+@pytest.mark.parametrize(
+    "parameters", [{}, {"l1_ratio": 1, "C": 0.01}, {"bounds": (0, None)}], ids=str
+)
 def test_sgd_comes_near_the_optimum(place, classes, parameters):
     X, y = unscaled(3000, 5, classes)
     order = np.argsort(y)
-    model = LogisticRegression(solver="sgd", max_iter=3, random_state=0, **parameters).fit(place(X[order]), y[order])
+    model = LogisticRegression(solver="sgd", max_iter=3, random_state=0, **parameters).fit(
+        place(X[order]), y[order]
+    )
     truth = Truth(model, X, y)
     assert truth.value() < 1.01 * truth.least()
 
@@ -131,7 +147,11 @@ def test_partial_fit_refuses_what_it_cannot_do_and_keeps_the_model():
         LogisticRegression(class_weight="balanced").partial_fit(X, y, [0, 1])
     model = LogisticRegression().partial_fit(X, y, [0, 1])
     before = model.coef_.copy()
-    for arguments, message in [((X, y + 1), r"labels \[2\]"), ((X, y, [0, 2]), "not the same"), ((X * np.nan, y), "NaN")]:
+    for arguments, message in [
+        ((X, y + 1), r"labels \[2\]"),
+        ((X, y, [0, 2]), "not the same"),
+        ((X * np.nan, y), "NaN"),
+    ]:
         with pytest.raises(ValueError, match=message):
             model.partial_fit(*arguments)
     np.testing.assert_array_equal(model.coef_, before)

@@ -17,7 +17,9 @@ def slope(X, y, weights=None, offset=None, **parameters):
     return LogisticRegression(**parameters).fit(X, y, weights, offset=offset).coef_[0, 0]
 
 
-@pytest.mark.parametrize(("shift", "dtype"), [(0, float), (1e4, float), (1e4, np.float32), (1e12, float)])
+@pytest.mark.parametrize(
+    ("shift", "dtype"), [(0, float), (1e4, float), (1e4, np.float32), (1e12, float)]
+)
 def test_shifted_column(place, shift, dtype):
     assert slope(place((X8 + shift).astype(dtype)), Y8) == pytest.approx(0.668720, abs=1e-6)
 
@@ -28,7 +30,9 @@ def test_tiny_or_huge_column(place, unit):
 
 
 def test_rare_events(place):
-    assert slope(place(X4), Y4, [1e6, 10, 1e6, 100], C=np.inf) == pytest.approx(np.log(10), rel=1e-9)
+    assert slope(place(X4), Y4, [1e6, 10, 1e6, 100], C=np.inf) == pytest.approx(
+        np.log(10), rel=1e-9
+    )
 
 
 def test_heavy_weights(place):
@@ -43,7 +47,9 @@ def test_raw_columns(place, dtype):
 
 
 def test_crushing_penalty(place):
-    model = LogisticRegression(C=1e-3, l1_ratio=1).fit(place(np.arange(10.0)[:, None]), [0] + [1] * 9)
+    model = LogisticRegression(C=1e-3, l1_ratio=1).fit(
+        place(np.arange(10.0)[:, None]), [0] + [1] * 9
+    )
     assert model.coef_[0, 0] == 0
     assert model.intercept_[0] == pytest.approx(LN9, rel=1e-12)
 
@@ -51,7 +57,9 @@ def test_crushing_penalty(place):
 def test_extreme_scores(place):
     model = LogisticRegression().fit(X8, Y8)
     X = (np.array([[3000.0], [-3000.0]]) - model.intercept_) / model.coef_
-    np.testing.assert_allclose(to_numpy(model.predict_log_proba(place(X))), [[-3000, 0], [0, -3000]])
+    np.testing.assert_allclose(
+        to_numpy(model.predict_log_proba(place(X))), [[-3000, 0], [0, -3000]]
+    )
     np.testing.assert_array_equal(to_numpy(model.predict_proba(place(X))), [[0, 1], [1, 0]])
 
 
@@ -68,7 +76,9 @@ def test_labels(place, names):
 def test_index_width(l1_ratio):
     X = sparse.csr_array(X8)
     X.indices, X.indptr = X.indices.astype(np.int64), X.indptr.astype(np.int64)
-    assert slope(X, Y8, C=5, l1_ratio=l1_ratio) == pytest.approx(slope(X8, Y8, C=5, l1_ratio=l1_ratio), rel=1e-12)
+    assert slope(X, Y8, C=5, l1_ratio=l1_ratio) == pytest.approx(
+        slope(X8, Y8, C=5, l1_ratio=l1_ratio), rel=1e-12
+    )
 
 
 def test_warm_start_with_fewer_classes():
@@ -114,13 +124,19 @@ def test_fold_without_a_class(place, scoring):
 
 def test_standard_errors(place):
     model = LogisticRegression(C=np.inf).fit(place(X8), Y8)
-    np.testing.assert_allclose(summarize(model, place(X8), Y8).std_err, [1.154701, 1.632993], atol=1e-6)
+    np.testing.assert_allclose(
+        summarize(model, place(X8), Y8).std_err, [1.154701, 1.632993], atol=1e-6
+    )
 
 
 def test_offset(place):
-    assert slope(place(X8), Y8, offset=place(X8[:, 0] * LN9), C=np.inf) == pytest.approx(0, abs=1e-10)
+    assert slope(place(X8), Y8, offset=place(X8[:, 0] * LN9), C=np.inf) == pytest.approx(
+        0, abs=1e-10
+    )
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_penalty_factor(place, l1_ratio):
-    assert slope(place(X8), Y8, penalty_factor=[0], l1_ratio=l1_ratio) == pytest.approx(LN9, rel=1e-10)
+    assert slope(place(X8), Y8, penalty_factor=[0], l1_ratio=l1_ratio) == pytest.approx(
+        LN9, rel=1e-10
+    )

@@ -54,7 +54,9 @@ def test_covariances(place, classes, cov):
     np.testing.assert_allclose(ours.coef, fit.params.T, rtol=1e-8)
     np.testing.assert_allclose(ours.cov, expected, rtol=1e-6)
     np.testing.assert_allclose([ours.aic, ours.bic], [fit.aic, fit.bic])
-    np.testing.assert_allclose(ours.null_log_likelihood, np.bincount(y) @ np.log(np.bincount(y) / 600))
+    np.testing.assert_allclose(
+        ours.null_log_likelihood, np.bincount(y) @ np.log(np.bincount(y) / 600)
+    )
 
 
 @pytest.mark.parametrize("cov", ["nonrobust", "HC1", "cluster"])
@@ -62,9 +64,16 @@ def test_a_weight_counts_as_copies_of_its_row(cov):
     (X, y), counts = raw(), np.arange(600) % 4 * (GROUPS > 0)
     groups = GROUPS if cov == "cluster" else None
     weighted = summary_of(X, y, counts, cov=cov, groups=groups)
-    copied = summary_of(X.repeat(counts, axis=0), y.repeat(counts), cov=cov, groups=groups if groups is None else groups.repeat(counts))
+    copied = summary_of(
+        X.repeat(counts, axis=0),
+        y.repeat(counts),
+        cov=cov,
+        groups=groups if groups is None else groups.repeat(counts),
+    )
     np.testing.assert_allclose(weighted.cov, copied.cov, rtol=1e-8)
-    np.testing.assert_allclose([weighted.bic, weighted.null_log_likelihood], [copied.bic, copied.null_log_likelihood])
+    np.testing.assert_allclose(
+        [weighted.bic, weighted.null_log_likelihood], [copied.bic, copied.null_log_likelihood]
+    )
 
 
 @pytest.mark.usefixtures("small_machine")
@@ -79,7 +88,9 @@ def test_large_data_in_any_form_reaches_the_printed_digits(form):
     ours = summarize(model, *data, cov="cluster", groups=groups)
     options = {"cov_type": "cluster", "cov_kwds": {"groups": groups, "use_correction": False}}
     theirs = sm.Logit(y, sm.add_constant(X - X.mean(axis=0))).fit(disp=0, tol=1e-13, **options)
-    assert abs((ours.coef - theirs.params) / theirs.bse)[1:].max() < (2e-4 if form is np.float32 else 3e-6)
+    assert abs((ours.coef - theirs.params) / theirs.bse)[1:].max() < (
+        2e-4 if form is np.float32 else 3e-6
+    )
     np.testing.assert_allclose(ours.std_err[1:], theirs.bse[1:] * np.sqrt(997 / 996), rtol=1e-6)
 
 
@@ -95,7 +106,17 @@ def test_text_table_html_and_frame():
     X, y = raw(3)
     summary = summary_of(pd.DataFrame(X, columns=["<b>", "size", "rate"]), np.array(list("abc"))[y])
     header, *rows = str(summary).splitlines()[2:-2]
-    assert header.split() == ["class", "term", "coef", "std_err", "z", "p_value", "conf_low", "conf_high", "odds_ratio"]
+    assert header.split() == [
+        "class",
+        "term",
+        "coef",
+        "std_err",
+        "z",
+        "p_value",
+        "conf_low",
+        "conf_high",
+        "odds_ratio",
+    ]
     assert len(rows) == 8
     assert {len(row) for row in rows} == {len(header)}
     assert "<th>&lt;b&gt;</th>" in summary._repr_html_()
@@ -107,7 +128,11 @@ def test_misleading_numbers_are_refused():
     plain = LogisticRegression(penalty=None).fit(X, y)
     for model, data, message in [
         (LogisticRegression().fit(X, y), (X, y), "penalised.*penalty=None"),
-        (LogisticRegression(penalty=None, class_weight="balanced").fit(X, y), (X, y), "class_weight"),
+        (
+            LogisticRegression(penalty=None, class_weight="balanced").fit(X, y),
+            (X, y),
+            "class_weight",
+        ),
         (LogisticRegression(penalty=None, bounds=(0, 0)).fit(X, y), (X, y), "bound holds"),
         (plain, (X[:400], y[:400]), "not at the optimum"),
         (plain, (X, y, np.arange(600)), "not at the optimum"),
@@ -128,12 +153,18 @@ def test_misleading_numbers_are_refused():
 def test_unconverged_separated_and_collinear_fits_are_refused():
     X, y = raw()
     frame = pd.DataFrame(X, columns=list("abc"))
-    for columns, parameters, message in [(frame, {"max_iter": 1}, "did not converge"), (frame.assign(d=y * (X[:, 0] > 1)), {}, "separation.*'d'")]:
+    for columns, parameters, message in [
+        (frame, {"max_iter": 1}, "did not converge"),
+        (frame.assign(d=y * (X[:, 0] > 1)), {}, "separation.*'d'"),
+    ]:
         with pytest.warns(ConvergenceWarning):
             model = LogisticRegression(penalty=None, **parameters).fit(columns, y)
         with pytest.raises(ValueError, match=message):
             summarize(model, columns, y)
-    for columns, message in [(frame.assign(d=frame.a - frame.c), "columns 'a', 'c', 'd':"), (frame.assign(d=5), "column 'd':")]:
+    for columns, message in [
+        (frame.assign(d=frame.a - frame.c), "columns 'a', 'c', 'd':"),
+        (frame.assign(d=5), "column 'd':"),
+    ]:
         with pytest.raises(ValueError, match=f"collinear in {message}"):
             summary_of(columns, y)
         with pytest.raises(ValueError, match=f"collinear in {message}"):
@@ -172,8 +203,12 @@ def test_firth_maximises_its_definition_and_profiles_it(place):
     assert model.loss_curve_[-1] == pytest.approx(best.fun / weights.sum())
     for term in range(4):
         for limit in summary.conf_int[term]:
-            assert 2 * (least(term, limit).fun - best.fun) == pytest.approx(stats.chi2.isf(0.05, 1), abs=1e-6)
-        assert summary.p_value[term] == pytest.approx(stats.chi2.sf(2 * (least(term, 0).fun - best.fun), 1), rel=1e-5)
+            assert 2 * (least(term, limit).fun - best.fun) == pytest.approx(
+                stats.chi2.isf(0.05, 1), abs=1e-6
+            )
+        assert summary.p_value[term] == pytest.approx(
+            stats.chi2.sf(2 * (least(term, 0).fun - best.fun), 1), rel=1e-5
+        )
 
 
 @pytest.mark.parametrize("separated", [False, True])

@@ -36,9 +36,14 @@ FORMS = {
     "read-only": read_only,
     "masked": np.ma.masked_invalid,
     "pandas": lambda X: pd.DataFrame(X).astype({0: int, 1: np.float32}),
-    "nullable": lambda X: pd.DataFrame(X).astype({0: "Int64", 1: "Float32", 2: "int32[pyarrow]", 3: object}),
+    "nullable": lambda X: pd.DataFrame(X).astype(
+        {0: "Int64", 1: "Float32", 2: "int32[pyarrow]", 3: object}
+    ),
     "pandas sparse": lambda X: pd.DataFrame(X).astype(pd.SparseDtype(float, 0)),
-    **{name: getattr(sparse, f"{name}_array") for name in ("csr", "csc", "coo", "lil", "dok", "bsr")},
+    **{
+        name: getattr(sparse, f"{name}_array")
+        for name in ("csr", "csc", "coo", "lil", "dok", "bsr")
+    },
     "integer csr": lambda X: sparse.csr_matrix(X.astype(np.int16)),
 }
 
@@ -48,7 +53,9 @@ FORMS = {
 def test_forms_of_x(form):
     model = LogisticRegression(tol=1e-15).fit(FORMS[form](X), Y)
     np.testing.assert_allclose(model.coef_, CLEAN.coef_, atol=1e-7)
-    np.testing.assert_allclose(model.predict_proba(FORMS[form](X)), CLEAN.predict_proba(X), atol=1e-7)
+    np.testing.assert_allclose(
+        model.predict_proba(FORMS[form](X)), CLEAN.predict_proba(X), atol=1e-7
+    )
 
 
 def test_boolean_and_half_precision_columns():
@@ -56,7 +63,9 @@ def test_boolean_and_half_precision_columns():
     expected = LogisticRegression().fit(flags.astype(float), Y)
     np.testing.assert_array_equal(LogisticRegression().fit(flags, Y).coef_, expected.coef_)
     half = LogisticRegression().fit(flags.astype(np.float16), Y)
-    assert Truth(half, flags, Y).value() == pytest.approx(Truth(expected, flags, Y).value(), rel=1e-6)
+    assert Truth(half, flags, Y).value() == pytest.approx(
+        Truth(expected, flags, Y).value(), rel=1e-6
+    )
 
 
 TABLES = {
@@ -72,7 +81,9 @@ def table(request):
     def build(**changes):
         columns = {name: X[:300, j].tolist() for j, name in enumerate(NAMES)}
         columns |= {"age": X[:300, 0].astype(int).tolist(), "count": (X[:300, 3] > 15).tolist()}
-        return TABLES[request.param]({k: v for k, v in (columns | changes).items() if v is not None})
+        return TABLES[request.param](
+            {k: v for k, v in (columns | changes).items() if v is not None}
+        )
 
     return build
 
@@ -80,7 +91,9 @@ def table(request):
 def test_tables_and_their_names(table):
     plain = np.column_stack([X[:300, :3], X[:300, 3] > 15])
     model = LogisticRegression(penalty=None).fit(table(), Y[:300])
-    np.testing.assert_allclose(model.coef_, LogisticRegression(penalty=None).fit(plain, Y[:300]).coef_)
+    np.testing.assert_allclose(
+        model.coef_, LogisticRegression(penalty=None).fit(plain, Y[:300]).coef_
+    )
     assert model.feature_names_in_.tolist() == NAMES
     assert summarize(model, table(), Y[:300]).terms == ["intercept", *NAMES]
     assert model.predict_proba(table()).shape == (300, 2)
@@ -124,7 +137,9 @@ def test_forms_of_y(form):
 
 @pytest.mark.parametrize("dtype", ["Int64", "boolean", "Float64", "int8[pyarrow]"])
 def test_nullable_labels_and_weights(dtype):
-    model = LogisticRegression(tol=1e-15).fit(X, pd.Series(Y).astype(dtype), pd.Series(Y * 0 + 1).astype(dtype))
+    model = LogisticRegression(tol=1e-15).fit(
+        X, pd.Series(Y).astype(dtype), pd.Series(Y * 0 + 1).astype(dtype)
+    )
     np.testing.assert_allclose(model.coef_, CLEAN.coef_, atol=1e-7)
 
 
@@ -146,15 +161,25 @@ def test_unsorted_and_repeated_entries_and_an_untouched_matrix(standardize):
     clean, y = make_sparse(2000, 100, 5)
     rows = np.repeat(np.arange(2000), np.diff(clean.indptr))
     order = np.lexsort((np.random.default_rng(0).random(2 * clean.nnz), np.tile(rows, 2)))
-    parts = np.r_[clean.data * 3, clean.data * -2][order], np.tile(clean.indices, 2)[order], clean.indptr * 2
+    parts = (
+        np.r_[clean.data * 3, clean.data * -2][order],
+        np.tile(clean.indices, 2)[order],
+        clean.indptr * 2,
+    )
     messy = sparse.csr_array(tuple(map(read_only, parts)), clean.shape)
     model = LogisticRegression(standardize=standardize, tol=1e-15)
-    np.testing.assert_allclose(model.fit(messy, y).coef_.copy(), model.fit(clean, y).coef_, atol=1e-6)
+    np.testing.assert_allclose(
+        model.fit(messy, y).coef_.copy(), model.fit(clean, y).coef_, atol=1e-6
+    )
     np.testing.assert_array_equal(messy.data, parts[0])
     np.testing.assert_array_equal(messy.indices, parts[1])
 
 
-@pytest.mark.parametrize("parameters", [{}, {"l1_ratio": 1}, {"solver": "gd"}, {"solver": "sgd"}, {"standardize": True}], ids=str)
+@pytest.mark.parametrize(
+    "parameters",
+    [{}, {"l1_ratio": 1}, {"solver": "gd"}, {"solver": "sgd"}, {"standardize": True}],
+    ids=str,
+)
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
 def test_a_value_that_is_not_finite_is_located(place, parameters, value, word):
     bad, weights = X.copy(), np.ones(len(Y))

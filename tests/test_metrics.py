@@ -11,7 +11,9 @@ from logitfit import metrics as ours
 from logitfit.backends import to_numpy
 
 SCORES = ["precision_score", "recall_score", "f1_score"]
-ROWS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4), st.floats(0.1, 3)), min_size=1, max_size=12)
+ROWS = st.lists(
+    st.tuples(st.integers(0, 3), st.integers(0, 4), st.floats(0.1, 3)), min_size=1, max_size=12
+)
 
 
 def assert_agree(name, place, arrays, **options):
@@ -23,7 +25,12 @@ def assert_agree(name, place, arrays, **options):
 
 
 @pytest.mark.filterwarnings("ignore:A single label was found")
-@given(rows=ROWS, weighted=st.booleans(), labels=st.sampled_from([None, [3, 0, 1, 2], [0, 1, 2, 3, 9]]), fill=st.sampled_from([0, 1, np.nan]))
+@given(
+    rows=ROWS,
+    weighted=st.booleans(),
+    labels=st.sampled_from([None, [3, 0, 1, 2], [0, 1, 2, 3, 9]]),
+    fill=st.sampled_from([0, 1, np.nan]),
+)
 def test_label_metrics(place, rows, weighted, labels, fill):
     true, predicted, weights = map(np.array, zip(*rows, strict=True))
     arrays = {"y_true": true, "y_pred": predicted, "sample_weight": weights if weighted else None}
@@ -34,7 +41,9 @@ def test_label_metrics(place, rows, weighted, labels, fill):
     for name in SCORES:
         for average in ("micro", "macro", "weighted", None):
             assert_agree(name, place, arrays, average=average, labels=labels, zero_division=fill)
-        assert_agree(name, place, arrays | {"y_true": true > 1, "y_pred": predicted > 1}, zero_division=fill)
+        assert_agree(
+            name, place, arrays | {"y_true": true > 1, "y_pred": predicted > 1}, zero_division=fill
+        )
 
 
 def test_text_labels():
@@ -55,7 +64,10 @@ def test_log_loss(place, columns, dtype):
     rng = np.random.default_rng(0)
     proba = rng.dirichlet(np.ones(columns or 2), 50).astype(dtype)
     proba[:4] = np.eye(columns or 2)[0]
-    arrays = {"y_true": np.arange(50) % (columns or 2) * 3, "y_proba": proba if columns else proba[:, 1]}
+    arrays = {
+        "y_true": np.arange(50) % (columns or 2) * 3,
+        "y_proba": proba if columns else proba[:, 1],
+    }
     assert_agree("log_loss", place, arrays)
     assert_agree("log_loss", place, arrays | {"sample_weight": rng.random(50)}, normalize=False)
 

@@ -24,11 +24,14 @@ PENALTIES = {
 @pytest.mark.parametrize("penalty", PENALTIES)
 @pytest.mark.parametrize("storage", ["dense", "sparse"])
 @pytest.mark.parametrize("classes", [2, 4])
-def test_every_combination(place, classes, storage, penalty, weighted, dtype):  # noqa: PLR0917
+def test_every_combination(place, classes, storage, penalty, weighted, dtype):
     rng = np.random.default_rng(0)
     X, _ = make(3000, 14)
     X = (X * (rng.random(X.shape) < 0.3) * np.logspace(-1, 2, 14)).astype(dtype)
-    y, weights = labels_for(X / X.std(axis=0), classes), rng.exponential(size=3000) if weighted else None
+    y, weights = (
+        labels_for(X / X.std(axis=0), classes),
+        rng.exponential(size=3000) if weighted else None,
+    )
     given = place(X) if storage == "dense" else place.sparse(sparse.csr_array(X))
     model = LogisticRegression(**PENALTIES[penalty]).fit(given, place(y), place(weights))
     assert_keeps_promise(model, X, y, weights)
@@ -135,7 +138,9 @@ def test_a_thousand_classes_need_no_oversized_matrix():
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("parameters", [{"C": 10}, {"l1_ratio": 1}, {"standardize": True, "C": 0.01}], ids=str)
+@pytest.mark.parametrize(
+    "parameters", [{"C": 10}, {"l1_ratio": 1}, {"standardize": True, "C": 0.01}], ids=str
+)
 def test_raw_counts(place, classes, parameters):
     X, y = make_sparse(1500, 1200 // classes, 12, classes)
     assert_keeps_promise(LogisticRegression(**parameters).fit(place.sparse(X), y), X, y)
@@ -143,11 +148,17 @@ def test_raw_counts(place, classes, parameters):
 
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
-@pytest.mark.parametrize("bounds", [None, (0, None), ([-1, 0.2, -np.inf, 0, -0.1], [0, 1, -0.3, 0, 0.1])], ids=str)
-def test_small_problems_meet_the_optimality_conditions_to_rounding(place, classes, l1_ratio, bounds):
+@pytest.mark.parametrize(
+    "bounds", [None, (0, None), ([-1, 0.2, -np.inf, 0, -0.1], [0, 1, -0.3, 0, 0.1])], ids=str
+)
+def test_small_problems_meet_the_optimality_conditions_to_rounding(
+    place, classes, l1_ratio, bounds
+):
     X, y = make(200, 5, classes)
     offset = np.random.default_rng(0).standard_normal((200, 3) if classes > 2 else 200)
-    model = LogisticRegression(C=0.1, l1_ratio=l1_ratio, bounds=bounds, penalty_factor=[0, 1, 2, 1, 5])
+    model = LogisticRegression(
+        C=0.1, l1_ratio=l1_ratio, bounds=bounds, penalty_factor=[0, 1, 2, 1, 5]
+    )
     model.fit(place(X), y, offset=place(offset))
     truth = Truth(model, X, y, offset=offset)
     assert abs(truth.subgradient()).max() < 1e-8
@@ -164,7 +175,9 @@ def test_agrees_with_scikit_learn(classes, class_weight, intercept):
     weights = np.random.default_rng(0).random(300)
     shared = {"C": 0.7, "class_weight": class_weight, "fit_intercept": intercept}
     ours = LogisticRegression(**shared).fit(X, y, weights)
-    theirs = linear_model.LogisticRegression(solver="newton-cg", tol=1e-11, **shared).fit(X, y, weights)
+    theirs = linear_model.LogisticRegression(solver="newton-cg", tol=1e-11, **shared).fit(
+        X, y, weights
+    )
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-8)
     np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-8)
 
@@ -177,10 +190,15 @@ def test_agrees_with_scikit_learn(classes, class_weight, intercept):
 )
 def test_a_standardized_fit_ignores_units_origins_and_order(seed, powers, shifts, l1_ratio):
     X, y = make(80, 4, 2 + seed % 2, seed=seed)
-    moved, order = (X + shifts) * 10.0 ** np.array(powers), np.random.default_rng(seed).permutation(80)
+    moved, order = (
+        (X + shifts) * 10.0 ** np.array(powers),
+        np.random.default_rng(seed).permutation(80),
+    )
     model = LogisticRegression(standardize=True, l1_ratio=l1_ratio)
     expected = model.fit(X, y).predict_proba(X)
-    np.testing.assert_allclose(model.fit(moved[order], y[order]).predict_proba(moved), expected, atol=1e-7)
+    np.testing.assert_allclose(
+        model.fit(moved[order], y[order]).predict_proba(moved), expected, atol=1e-7
+    )
 
 
 @given(st.integers(0, 1000), st.sampled_from([0, 0.5]), st.booleans())
@@ -195,7 +213,9 @@ def test_integer_weights_are_repeated_rows(seed, l1_ratio, standardize):
 def test_a_constant_column_is_harmless_when_standardizing():
     X, y = make(100, 3)
     model = LogisticRegression(standardize=True).fit(np.column_stack([X, np.full(100, 0.1)]), y)
-    np.testing.assert_allclose(model.coef_[0], [*LogisticRegression(standardize=True).fit(X, y).coef_[0], 0], atol=1e-12)
+    np.testing.assert_allclose(
+        model.coef_[0], [*LogisticRegression(standardize=True).fit(X, y).coef_[0], 0], atol=1e-12
+    )
 
 
 def test_tol_only_tightens_the_promise():

@@ -62,7 +62,13 @@ def first_coefficient(estimator, X, y, sample_weight=None):
 
 @pytest.mark.parametrize(
     ("classes", "scoring"),
-    [(2, "neg_log_loss"), (3, "neg_log_loss"), (2, "roc_auc"), (3, make_scorer(f1_score, average="macro")), (2, first_coefficient)],
+    [
+        (2, "neg_log_loss"),
+        (3, "neg_log_loss"),
+        (2, "roc_auc"),
+        (3, make_scorer(f1_score, average="macro")),
+        (2, first_coefficient),
+    ],
 )
 def test_scores_are_those_of_separate_fits_on_the_training_rows(place, classes, scoring):
     if scoring is first_coefficient and place.name != "numpy":
@@ -72,12 +78,16 @@ def test_scores_are_those_of_separate_fits_on_the_training_rows(place, classes, 
     y, weights = np.array(list("abc"))[y], np.random.default_rng(0).random(150) * 3
     shared = {"standardize": True, "class_weight": "balanced"}
     splitter, groups = GroupKFold(3), np.arange(150) // 20
-    model = LogisticRegressionCV(Cs=[1, 0.1], l1_ratios=(0, 1), cv=splitter, scoring=scoring, **shared)
+    model = LogisticRegressionCV(
+        Cs=[1, 0.1], l1_ratios=(0, 1), cv=splitter, scoring=scoring, **shared
+    )
     model.fit(place(X), y, weights, groups=groups)
     assert model.scores_.shape == (3, 2, 2)
     for fold, (train, test) in enumerate(splitter.split(X, y, groups)):
         for i, j in np.ndindex(2, 2):
-            alone = LogisticRegression(C=model.Cs_[j], l1_ratio=i, **shared).fit(X[train], y[train], weights[train])
+            alone = LogisticRegression(C=model.Cs_[j], l1_ratio=i, **shared).fit(
+                X[train], y[train], weights[train]
+            )
             expected = get_scorer(scoring)(alone, X[test], y[test], sample_weight=weights[test])
             assert model.scores_[fold, i, j] == pytest.approx(expected, abs=1e-8)
     i, j = np.unravel_index(model.scores_.mean(axis=0).argmax(), (2, 2))
@@ -98,7 +108,9 @@ def test_offsets_count_in_training_and_in_scores():
 
 def test_the_one_standard_error_rule():
     X, y = make(300, 20)
-    best, simple = (LogisticRegressionCV(Cs=25, one_standard_error=flag).fit(X, y) for flag in (False, True))
+    best, simple = (
+        LogisticRegressionCV(Cs=25, one_standard_error=flag).fit(X, y) for flag in (False, True)
+    )
     scores = best.scores_[:, 0]
     means, top = scores.mean(axis=0), scores.mean(axis=0).argmax()
     within = means >= means[top] - scores[:, top].std(ddof=1) / np.sqrt(5)
@@ -114,7 +126,13 @@ def test_text_labels_split_as_scikit_learn_would_split_them():
 
 @pytest.mark.parametrize(
     ("parameters", "message"),
-    [({"Cs": []}, "Cs"), ({"Cs": [1, -1]}, "Cs"), ({"l1_ratios": [2]}, "l1_ratios"), ({"scoring": "best"}, "scoring"), ({"cv": GroupKFold(2)}, "groups")],
+    [
+        ({"Cs": []}, "Cs"),
+        ({"Cs": [1, -1]}, "Cs"),
+        ({"l1_ratios": [2]}, "l1_ratios"),
+        ({"scoring": "best"}, "scoring"),
+        ({"cv": GroupKFold(2)}, "groups"),
+    ],
 )
 def test_bad_parameters(parameters, message):
     with pytest.raises(ValueError, match=message):

@@ -20,10 +20,26 @@ FRAME = pd.DataFrame(X, columns=["a", "ü", "c"])
 @pytest.mark.parametrize(
     ("model", "y"),
     [
-        (LogisticRegression(C=np.inf, class_weight={0: 2.0, np.int64(1): 1}, bounds=(None, [np.inf, 1, 2])), Y),
-        (LogisticRegression(l1_ratio=1, penalty_factor=np.array([1, 0, 2.0])), np.array(["x", "yy", "é"], object)[Y]),
-        (LogisticRegression(solver="sgd", random_state=np.random.RandomState(3)), Y.astype(np.uint8)),
-        (LogisticRegressionCV(Cs=2, l1_ratios=(0, 1), cv=RepeatedStratifiedKFold(n_splits=2, n_repeats=2)), Y.astype(str)),
+        (
+            LogisticRegression(
+                C=np.inf, class_weight={0: 2.0, np.int64(1): 1}, bounds=(None, [np.inf, 1, 2])
+            ),
+            Y,
+        ),
+        (
+            LogisticRegression(l1_ratio=1, penalty_factor=np.array([1, 0, 2.0])),
+            np.array(["x", "yy", "é"], object)[Y],
+        ),
+        (
+            LogisticRegression(solver="sgd", random_state=np.random.RandomState(3)),
+            Y.astype(np.uint8),
+        ),
+        (
+            LogisticRegressionCV(
+                Cs=2, l1_ratios=(0, 1), cv=RepeatedStratifiedKFold(n_splits=2, n_repeats=2)
+            ),
+            Y.astype(str),
+        ),
         (FirthLogisticRegression(), Y > 0),
     ],
 )
@@ -45,7 +61,9 @@ def test_a_model_comes_back_whole(model, y, tmp_path):
 def test_online_training_goes_on_after_loading(tmp_path):
     model = LogisticRegression(random_state=0).partial_fit(X[:100], Y[:100], [0, 1, 2])
     save(model, tmp_path / "model")
-    np.testing.assert_array_equal(load(tmp_path / "model").partial_fit(X, Y).coef_, model.partial_fit(X, Y).coef_)
+    np.testing.assert_array_equal(
+        load(tmp_path / "model").partial_fit(X, Y).coef_, model.partial_fit(X, Y).coef_
+    )
 
 
 def test_a_function_among_the_parameters_is_left_out_with_a_warning(tmp_path):
@@ -92,7 +110,15 @@ def test_files_that_cannot_be_read(tmp_path):
     save(LogisticRegression().fit(X, Y), file)
     good = file.read_bytes()
     flipped = good.replace(load(file).coef_.tobytes()[:8], bytes(8))
-    for content in (b"", b"a,b\n", good[:-30], good[:100], flipped, archive(x=X), archive(header=np.array([{}]))):
+    for content in (
+        b"",
+        b"a,b\n",
+        good[:-30],
+        good[:100],
+        flipped,
+        archive(x=X),
+        archive(header=np.array([{}])),
+    ):
         file.write_bytes(content)
         with pytest.raises(ValueError, match="not a logitfit model, or is truncated or damaged"):
             load(file)

@@ -37,7 +37,9 @@ def test_coefficient_path(classes):
 def test_cv_curve():
     model = LogisticRegressionCV(Cs=4, l1_ratios=(0, 1)).fit(*make(100, 3))
     ax = plot.cv_curve(model)
-    np.testing.assert_allclose(ax.containers[1].lines[0].get_ydata().astype(float), model.scores_[:, 1].mean(axis=0))
+    np.testing.assert_allclose(
+        ax.containers[1].lines[0].get_ydata().astype(float), model.scores_[:, 1].mean(axis=0)
+    )
     assert ax.lines[-1].get_xdata()[0] == model.C_
 
 

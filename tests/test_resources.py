@@ -43,9 +43,13 @@ def four_cores(monkeypatch):
 
 @pytest.mark.usefixtures("four_cores", "small_machine")
 @pytest.mark.parametrize("parameters", [{}, {"l1_ratio": 1, "C": 0.01}], ids=str)
-@pytest.mark.parametrize("data", [(X, Y), make(5000, 30, 4), make_sparse(20_000, 2000, 10), make(60, 3000)])
+@pytest.mark.parametrize(
+    "data", [(X, Y), make(5000, 30, 4), make_sparse(20_000, 2000, 10), make(60, 3000)]
+)
 def test_the_same_bits_whatever_n_jobs_is(data, parameters):
-    first, *others = (LogisticRegression(n_jobs=n, **parameters).fit(*data) for n in (1, 2, 4, -1, None))
+    first, *others = (
+        LogisticRegression(n_jobs=n, **parameters).fit(*data) for n in (1, 2, 4, -1, None)
+    )
     for other in others:
         np.testing.assert_array_equal(other.coef_, first.coef_)
         np.testing.assert_array_equal(other.loss_curve_, first.loss_curve_)
@@ -143,20 +147,36 @@ def large():
 
 @pytest.mark.parametrize(
     "form",
-    [np.asarray, np.asfortranarray, np.float32, lambda X: (X + 1e4).astype(np.float32), lambda X: (X * 9).astype(np.int32)],
+    [
+        np.asarray,
+        np.asfortranarray,
+        np.float32,
+        lambda X: (X + 1e4).astype(np.float32),
+        lambda X: (X * 9).astype(np.int32),
+    ],
 )
-@pytest.mark.parametrize("parameters", [{}, {"standardize": True, "l1_ratio": 1, "class_weight": "balanced"}], ids=str)
+@pytest.mark.parametrize(
+    "parameters", [{}, {"standardize": True, "l1_ratio": 1, "class_weight": "balanced"}], ids=str
+)
 def test_a_fit_allocates_a_small_share_of_x(large, form, parameters):
     X, y = form(large[0]), large[1]
     blocks, vectors = 2 * 4 * NUMPY.costs.block_bytes, 4 * 8 * len(y)
-    assert peak_bytes(lambda: LogisticRegression(n_jobs=2, **parameters).fit(X, y)) < 0.05 * X.nbytes + blocks + vectors
+    assert (
+        peak_bytes(lambda: LogisticRegression(n_jobs=2, **parameters).fit(X, y))
+        < 0.05 * X.nbytes + blocks + vectors
+    )
 
 
 def test_folds_do_not_copy_x(large):
-    assert peak_bytes(lambda: LogisticRegressionCV(Cs=2, cv=3, n_jobs=2).fit(*large)) < 0.2 * large[0].nbytes
+    assert (
+        peak_bytes(lambda: LogisticRegressionCV(Cs=2, cv=3, n_jobs=2).fit(*large))
+        < 0.2 * large[0].nbytes
+    )
 
 
-@pytest.mark.parametrize("parameters", [{}, {"standardize": True, "C": 1e-3}, {"l1_ratio": 1}], ids=str)
+@pytest.mark.parametrize(
+    "parameters", [{}, {"standardize": True, "C": 1e-3}, {"l1_ratio": 1}], ids=str
+)
 def test_a_million_sparse_columns_are_never_densified(parameters):
     X, y = make_sparse(20_000, 1_000_000, 20)
     model, state = LogisticRegression(**parameters), 50 * 8 * X.shape[1]

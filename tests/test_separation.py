@@ -36,7 +36,9 @@ def test_one_class_of_three(place):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_category_with_one_row_is_named(dtype):
     X, y = make(100_000, 3)
-    frame = pd.DataFrame(X, columns=list("abc")).assign(lone=np.arange(100_000) == 777).astype(dtype)
+    frame = (
+        pd.DataFrame(X, columns=list("abc")).assign(lone=np.arange(100_000) == 777).astype(dtype)
+    )
     assert "by column 'lone'," in warning_of(frame, y)
 
 

@@ -27,13 +27,20 @@ _AVERAGES = ("binary", "micro", "macro", "weighted", None)
 _NORMALISED_AXIS = {"true": 1, "pred": 0, "all": None}
 
 
-def accuracy_score(y_true: Any, y_pred: Any, *, normalize: bool = True, sample_weight: Any = None) -> float:
+def accuracy_score(
+    y_true: Any, y_pred: Any, *, normalize: bool = True, sample_weight: Any = None
+) -> float:
     """Return the share of rows predicted rightly, or with `normalize=False` their total weight."""
     return Agreement(y_true, y_pred, sample_weight).accuracy(normalize=normalize)
 
 
 def confusion_matrix(
-    y_true: Any, y_pred: Any, *, labels: Any = None, sample_weight: Any = None, normalize: str | None = None
+    y_true: Any,
+    y_pred: Any,
+    *,
+    labels: Any = None,
+    sample_weight: Any = None,
+    normalize: str | None = None,
 ) -> Array:
     """Return the count of rows for each true class (down) and predicted class (across).
 
@@ -59,18 +66,26 @@ def _class_counts(y_true: Any, y_pred: Any, options: dict[str, Any]) -> tuple[Ag
     classes = [options["pos_label"]] if binary else options["labels"]
     pairs = Agreement(y_true, y_pred, options["sample_weight"], classes)
     if binary and len(pairs.seen) > 2:
-        raise ValueError(f"Target is multiclass but average='binary'. Choose one of {_AVERAGES[1:]}.")
+        raise ValueError(
+            f"Target is multiclass but average='binary'. Choose one of {_AVERAGES[1:]}."
+        )
     if binary and len(pairs.seen) == 2 and options["pos_label"] not in pairs.seen:
-        raise ValueError(f"pos_label={options['pos_label']!r} is not a valid label. It should be one of {pairs.seen}.")
+        raise ValueError(
+            f"pos_label={options['pos_label']!r} is not a valid label. It should be one of {pairs.seen}."
+        )
     backend, xp, other = pairs.backend, pairs.backend.xp, len(pairs.classes)
     true = xp.astype(pairs.true, xp.int64)
     # Each true class is counted as two: its rows that were missed, and those that were hit.
-    split = backend.class_totals(2 * true + xp.astype(pairs.true == pairs.predicted, xp.int64), pairs.weights, 2 * other + 2)
+    split = backend.class_totals(
+        2 * true + xp.astype(pairs.true == pairs.predicted, xp.int64), pairs.weights, 2 * other + 2
+    )
     predicted = backend.class_totals(pairs.predicted, pairs.weights, other + 1)
     return pairs, xp.stack([split[1::2], predicted, split[0::2] + split[1::2]])[:, :-1]
 
 
-def _score(name: str, share_of_true: float, y_true: Any, y_pred: Any, options: dict[str, Any]) -> Any:
+def _score(
+    name: str, share_of_true: float, y_true: Any, y_pred: Any, options: dict[str, Any]
+) -> Any:
     """Return hits / (a mixture of the predicted and the true count): precision, recall or F1."""
     average, zero_division = options["average"], options["zero_division"]
     if average not in _AVERAGES:
@@ -93,7 +108,9 @@ def _score(name: str, share_of_true: float, y_true: Any, y_pred: Any, options: d
     weights = xp.astype(~xp.isnan(scores), xp.float64)
     if average == "weighted" and xp.any(weights * true > 0):
         weights = weights * true
-    total, weight = backend.read(backend.dot(xp.where(weights > 0, scores, 0.0), weights), backend.total(weights))
+    total, weight = backend.read(
+        backend.dot(xp.where(weights > 0, scores, 0.0), weights), backend.total(weights)
+    )
     return total / weight if weight else float("nan")
 
 
@@ -132,7 +149,12 @@ f1_score = _scorer("F1", 0.5, "2 tp / (2 tp + fp + fn)")
 
 
 def log_loss(
-    y_true: Any, y_proba: Any, *, normalize: bool = True, sample_weight: Any = None, labels: Any = None
+    y_true: Any,
+    y_proba: Any,
+    *,
+    normalize: bool = True,
+    sample_weight: Any = None,
+    labels: Any = None,
 ) -> float:
     """Return the mean of -log(the probability of the true class), or the sum if not `normalize`.
 
@@ -152,14 +174,18 @@ def log_loss(
     proba = proba[:, None] if proba.ndim == 1 else proba
     inputs.check_length("y_proba", proba.shape[0], true.codes.shape[0], "y_true")
     if proba.ndim != 2 or max(proba.shape[1], 2) != len(classes):
-        raise ValueError(f"y_proba has shape {tuple(proba.shape)}, but there are {len(classes)} classes: {classes}.")
+        raise ValueError(
+            f"y_proba has shape {tuple(proba.shape)}, but there are {len(classes)} classes: {classes}."
+        )
     if not (xp.min(proba) >= 0 and xp.max(proba) <= 1):
         raise ValueError("y_proba contains NaN, or values outside [0, 1].")
     codes = xp.astype(true.numbered_by(classes, backend), xp.int64)
     if proba.shape[1] == 1:
         own = xp.abs(xp.astype(1 - codes, proba.dtype) - proba[:, 0])
     else:
-        own = xp.take(xp.reshape(proba, (-1,)), backend.arange(proba.shape[0]) * proba.shape[1] + codes)
+        own = xp.take(
+            xp.reshape(proba, (-1,)), backend.arange(proba.shape[0]) * proba.shape[1] + codes
+        )
     eps = float(xp.finfo(proba.dtype).eps)
     logs = xp.log(xp.minimum(xp.maximum(own, eps), 1 - eps))
     weights = weights_for(sample_weight, proba.shape[0], backend)

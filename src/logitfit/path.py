@@ -32,7 +32,10 @@ def automatic_grid(problem: Problem, l1_ratio: float, count: int, span: float) -
         return default_grid(count)
     # With no lasso term to hold it, a column's pull is its gradient, where the bounds let it move.
     loose = replace(objective, penalty=replace(unit, lasso=0 * unit.lasso))
-    pulls, strengths = to_numpy(working_set.pulls(loose, point)), to_numpy(objective.coefficients(unit.lasso))
+    pulls, strengths = (
+        to_numpy(working_set.pulls(loose, point)),
+        to_numpy(objective.coefficients(unit.lasso)),
+    )
     steepest = np.max(pulls[strengths > 0] / strengths[strengths > 0], initial=0)
     if not steepest > 0:
         return default_grid(count)
@@ -61,7 +64,7 @@ def trace(problem: Problem, Cs: HostArray, l1_ratio: float) -> Iterator[tuple[in
 
 def _extrapolate(history: list[tuple[float, Result]], C: float) -> Array | None:
     """Guess the next optimum by continuing the path as a straight line in log C."""
-    if len(history) < 2 or C == np.inf or history[0][0] == history[1][0]:
+    if len(history) < 2 or np.inf == C or history[0][0] == history[1][0]:
         return None
     (older_C, older), (last_C, last) = history
     reach = min(1.0, float(np.log(C / last_C) / np.log(last_C / older_C)))

@@ -109,7 +109,12 @@ class Penalty:
         shift = xp.sort(xp.concat([theta, level]), axis=0, stable=False)[n_scores, :]
         if self.bounds is None:
             return shift
-        return clip(backend, shift, xp.max(theta, axis=0) - self.bounds[1], xp.min(theta, axis=0) - self.bounds[0])
+        return clip(
+            backend,
+            shift,
+            xp.max(theta, axis=0) - self.bounds[1],
+            xp.min(theta, axis=0) - self.bounds[0],
+        )
 
     def unpenalised(self) -> Array:
         """Return which columns have neither a ridge nor a lasso term."""

@@ -26,7 +26,9 @@ from logitfit.fitting.settings import HostArray, Model, Moments
 FORMAT = "logitfit-model"
 VERSION = 1
 
-_ESTIMATORS = {c.__name__: c for c in (LogisticRegression, LogisticRegressionCV, FirthLogisticRegression)}
+_ESTIMATORS = {
+    c.__name__: c for c in (LogisticRegression, LogisticRegressionCV, FirthLogisticRegression)
+}
 _RECORDS = {c.__name__: c for c in (Online, Model, Moments)}
 _SPLITTERS = {
     name: getattr(model_selection, name)
@@ -69,10 +71,20 @@ class _Writer:
         if kind is np.random.RandomState:
             return {"random_state": self.encode(value.get_state())}
         if kind in _RECORDS.values():
-            return {"record": [kind.__name__, self.each({f.name: getattr(value, f.name) for f in fields(value)})]}
+            return {
+                "record": [
+                    kind.__name__,
+                    self.each({f.name: getattr(value, f.name) for f in fields(value)}),
+                ]
+            }
         if kind in _SPLITTERS.values():
             given = vars(value) | getattr(value, "cvargs", {})
-            return {"splitter": [kind.__name__, self.each({n: given[n] for n in inspect.signature(kind).parameters})]}
+            return {
+                "splitter": [
+                    kind.__name__,
+                    self.each({n: given[n] for n in inspect.signature(kind).parameters}),
+                ]
+            }
         raise TypeError(f"A value of type {kind.__name__} cannot be saved without pickle.")
 
     def each(self, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,7 +99,9 @@ def _decode(value: Any, arrays: Mapping[str, HostArray]) -> Any:
     ((kind, content),) = value.items()
     if kind in {"record", "splitter"}:
         name, arguments = content
-        return (_RECORDS if kind == "record" else _SPLITTERS)[name](**_decode_each(arguments, arrays))
+        return (_RECORDS if kind == "record" else _SPLITTERS)[name](
+            **_decode_each(arguments, arrays)
+        )
     builders: dict[str, Any] = {
         "float": float,
         "tuple": tuple,
@@ -137,7 +151,9 @@ def save(model: LinearClassifier, path: str | os.PathLike[str]) -> None:
         "version": VERSION,
         "estimator": type(model).__name__,
         "parameters": _parameters(model, writer),
-        "attributes": writer.each({name: value for name, value in vars(model).items() if _is_attribute(name)}),
+        "attributes": writer.each(
+            {name: value for name, value in vars(model).items() if _is_attribute(name)}
+        ),
     }
     target = Path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -157,11 +173,15 @@ def save(model: LinearClassifier, path: str | os.PathLike[str]) -> None:
 
 
 def _build(header: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> LinearClassifier:
-    model: LinearClassifier = _ESTIMATORS[header["estimator"]](**_decode_each(header["parameters"], arrays))
+    model: LinearClassifier = _ESTIMATORS[header["estimator"]](
+        **_decode_each(header["parameters"], arrays)
+    )
     attributes = _decode_each(header["attributes"], arrays)
     n_scores = len(attributes["classes_"]) if len(attributes["classes_"]) > 2 else 1
     shapes = attributes["coef_"].shape, attributes["intercept_"].shape
-    if shapes != ((n_scores, attributes["n_features_in_"]), (n_scores,)) or not all(map(_is_attribute, attributes)):
+    if shapes != ((n_scores, attributes["n_features_in_"]), (n_scores,)) or not all(
+        map(_is_attribute, attributes)
+    ):
         raise ValueError("its attributes do not belong together")
     vars(model).update(attributes)
     return model
@@ -177,8 +197,21 @@ def load(path: str | os.PathLike[str]) -> LinearClassifier:
                     raise ValueError(f"its format is {header['format']!r}")
                 if header["version"] <= VERSION:
                     return _build(header, arrays)
-        except (AttributeError, EOFError, LookupError, NotImplementedError, OSError, RuntimeError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"{path} is not a logitfit model, or is truncated or damaged ({error}).") from error
+        except (
+            AttributeError,
+            EOFError,
+            LookupError,
+            NotImplementedError,
+            OSError,
+            RuntimeError,
+            TypeError,
+            ValueError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
+            raise ValueError(
+                f"{path} is not a logitfit model, or is truncated or damaged ({error})."
+            ) from error
     raise ValueError(
         f"{path} was saved by a newer logitfit, in format version {header['version']}; this one reads "
         f"up to version {VERSION}. Upgrade logitfit."

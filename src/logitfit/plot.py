@@ -42,7 +42,9 @@ def loss_curve(model: Any, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def coefficient_path(path: RegularizationPath, ax: "Axes | None" = None, *, label: Any = None) -> "Axes":
+def coefficient_path(
+    path: RegularizationPath, ax: "Axes | None" = None, *, label: Any = None
+) -> "Axes":
     """Plot each coefficient against C, naming the largest. With K > 2, `label` picks one class."""
     classes = path.classes.tolist()[-path.coefs.shape[1] :]
     if label is not None and label not in classes:
@@ -60,7 +62,11 @@ def coefficient_path(path: RegularizationPath, ax: "Axes | None" = None, *, labe
         rest = np.stack(np.broadcast_arrays(path.Cs[order], curves[:, _MOST_LABELLED:].T), axis=-1)
         ax.add_collection(LineCollection(list(rest), colors="0.8", linewidths=0.6))
     for curve, entry in zip(curves.T, ranked[:_MOST_LABELLED], strict=False):
-        name = f"x{columns[entry]}" if path.feature_names is None else path.feature_names[columns[entry]]
+        name = (
+            f"x{columns[entry]}"
+            if path.feature_names is None
+            else path.feature_names[columns[entry]]
+        )
         name = f"{name} ({classes[rows[entry]]})" if len(classes) > 1 and label is None else name
         ax.plot(path.Cs[order], curve, label=_plain(name))
     ax.set(xscale="log", xlabel="C", ylabel="coefficient")
@@ -74,9 +80,20 @@ def cv_curve(model: LogisticRegressionCV, ax: "Axes | None" = None) -> "Axes":
     check_is_fitted(model, "scores_")
     ax, order = _axes(ax), np.argsort(model.Cs_)
     for l1_ratio, mean, error in zip(model.l1_ratios_, *mean_and_error(model.scores_), strict=True):
-        ax.errorbar(model.Cs_[order], mean[order], error[order], marker="o", capsize=3, label=f"l1_ratio={l1_ratio:g}")
+        ax.errorbar(
+            model.Cs_[order],
+            mean[order],
+            error[order],
+            marker="o",
+            capsize=3,
+            label=f"l1_ratio={l1_ratio:g}",
+        )
     ax.axvline(model.C_, color="0.4", linestyle="--", label=f"chosen C={model.C_:.3g}")
-    ax.set(xscale="log", xlabel="C", ylabel=model.scoring if isinstance(model.scoring, str) else "score")
+    ax.set(
+        xscale="log",
+        xlabel="C",
+        ylabel=model.scoring if isinstance(model.scoring, str) else "score",
+    )
     ax.legend()
     return ax
 
@@ -93,7 +110,11 @@ def odds_ratios(summary: Any, ax: "Axes | None" = None) -> "Axes":
         ax.errorbar(ratio, places, xerr=np.abs(interval.T - ratio), fmt="o", capsize=3, label=name)
     ax.axvline(1, color="0.4", linestyle="--")
     ax.set_yticks(range(len(terms)), [_plain(term) for term in terms])
-    ax.set(xscale="log", ylim=(len(terms) - 0.5, -0.5), xlabel=f"odds ratio, with {100 * summary.level:g}% interval")
+    ax.set(
+        xscale="log",
+        ylim=(len(terms) - 0.5, -0.5),
+        xlabel=f"odds ratio, with {100 * summary.level:g}% interval",
+    )
     if len(ratios) > 1:
         ax.legend()
     return ax

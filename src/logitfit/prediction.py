@@ -31,8 +31,12 @@ def _precision(X: Matrix, model: Model) -> DType:
     backend, xp = X.backend, X.backend.xp
     if X.dtype == xp.float64 or X.entries <= _FEW_ENTRIES:
         return xp.float64
-    probed = X.take_rows(backend.arange(_PROBED_ROWS) * X.shape[0] // _PROBED_ROWS).astype(xp.float64)
-    terms = probed.apply(xp.abs).times(backend.asarray(np.abs(model.coef).max(axis=0, keepdims=True)))
+    probed = X.take_rows(backend.arange(_PROBED_ROWS) * X.shape[0] // _PROBED_ROWS).astype(
+        xp.float64
+    )
+    terms = probed.apply(xp.abs).times(
+        backend.asarray(np.abs(model.coef).max(axis=0, keepdims=True))
+    )
     # Independent rounding errors in many small terms largely cancel.
     allowed = _CANCELLING * max(1.0, X.entries / X.shape[0] / 100) ** 0.5
     return xp.float32 if backend.read(xp.max(terms))[0] < allowed else xp.float64
@@ -61,11 +65,15 @@ def predict(X: Matrix, model: Model, output: str, offset: Array | None = None) -
 
     # A NaN or an infinity in X reaches its row's margin, so X needs no scan of its own.
     if not isfinite(backend.read(*backend.fold(fill, edges, add_each))[0]):
-        raise_if_counted(backend.fold(lambda span: count_non_finite(rows_of(span)), edges, add_each))
+        raise_if_counted(
+            backend.fold(lambda span: count_non_finite(rows_of(span)), edges, add_each)
+        )
     return result
 
 
 def _empty_result(backend: Backend, output: str, n_rows: int, loss: Loss, dtype: DType) -> Array:
     flat = output == "codes" or (output == "margins" and loss.n_scores == 1)
     shape = (n_rows,) if flat else (n_rows, loss.n_classes)
-    return backend.xp.empty(shape, dtype=backend.xp.int64 if output == "codes" else dtype, device=backend.device)
+    return backend.xp.empty(
+        shape, dtype=backend.xp.int64 if output == "codes" else dtype, device=backend.device
+    )

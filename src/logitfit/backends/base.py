@@ -68,7 +68,9 @@ GPU = Costs(
 class Triangle(Protocol):
     """A Cholesky factor L, applied to each row of a matrix."""
 
-    fault: Array | None  # a scalar that is below 1 if the factor is right; None if it is known to be
+    fault: (
+        Array | None
+    )  # a scalar that is below 1 if the factor is right; None if it is known to be
 
     def forward(self, rows: Array) -> Array:
         """Return L^-1 applied to each row."""
@@ -220,7 +222,9 @@ class Backend:
         """Add values to some distinct, sorted rows of `total`, which may be overwritten."""
         xp, everything = self.xp, self.arange(total.shape[0], rows.dtype)
         places = xp.minimum(xp.searchsorted(rows, everything), rows.shape[0] - 1)
-        return total + xp.where((xp.take(rows, places) == everything)[:, None], xp.take(values, places, axis=0), 0.0)
+        return total + xp.where(
+            (xp.take(rows, places) == everything)[:, None], xp.take(values, places, axis=0), 0.0
+        )
 
     def add_diagonal(self, matrix: Array, values: Array) -> Array:
         """Return matrix + diag(values). The matrix may be overwritten."""
@@ -247,7 +251,9 @@ class Backend:
         xp, inside = self.xp, self.xp.astype(mask, self.xp.float64)
         # At a unit diagonal, pivoting is not misled by the columns' units.
         scale = inside / xp.sqrt(xp.abs(xp.linalg.diagonal(matrix)) + damping)
-        block = self.add_diagonal(matrix * scale * scale[:, None], damping * scale**2 + (1.0 - inside))
+        block = self.add_diagonal(
+            matrix * scale * scale[:, None], damping * scale**2 + (1.0 - inside)
+        )
         return xp.linalg.solve(block, (vector * scale)[:, None])[:, 0] * scale
 
     def _invert_triangle(self, lower: Array) -> Array:

@@ -74,7 +74,9 @@ class CupyBackend(Backend):
         with self.device:
             pool = self.cupy.get_default_memory_pool()
             free = self.device.mem_info[0] + pool.free_bytes()
-            return float(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+            return float(
+                min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+            )
 
     def upload_ahead(self, arrays: Sequence[Array], dtype: DType) -> Iterator[Array]:
         # Kernels run asynchronously, so when the caller asks for the next array the card is still

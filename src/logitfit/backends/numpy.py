@@ -45,7 +45,9 @@ def _small_normal(shape: tuple[int, ...], seed: int) -> Array:
     return draws
 
 
-def _compressed(kind: Any, shape: tuple[int, int], data: Array, indices: Array, indptr: Array) -> Any:
+def _compressed(
+    kind: Any, shape: tuple[int, int], data: Array, indices: Array, indptr: Array
+) -> Any:
     # SciPy's constructor would copy views of larger arrays.
     matrix = kind(shape, dtype=data.dtype)
     matrix.data, matrix.indices, matrix.indptr = data, indices, indptr
@@ -69,7 +71,9 @@ class NumpyBackend(Backend):
         return list(map(float, scalars))
 
     def normal(self, shape: tuple[int, ...], seed: int) -> Array:
-        return _small_normal(shape, seed) if math.prod(shape) < 4096 else super().normal(shape, seed)
+        return (
+            _small_normal(shape, seed) if math.prod(shape) < 4096 else super().normal(shape, seed)
+        )
 
     def compute_dtype(self, dtype: DType) -> DType:
         return np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64
@@ -167,7 +171,9 @@ class NumpyBackend(Backend):
         return _compressed(scipy.sparse.csc_array, matrix.shape[::-1], *parts)
 
     def csr_like(self, matrix: Any, data: Array) -> Any:
-        return _compressed(scipy.sparse.csr_array, matrix.shape, data, matrix.indices, matrix.indptr)
+        return _compressed(
+            scipy.sparse.csr_array, matrix.shape, data, matrix.indices, matrix.indptr
+        )
 
     def session(self, n_jobs: int | None = None) -> AbstractContextManager[None]:
         return threads.Session(n_jobs)

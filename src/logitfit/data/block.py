@@ -68,7 +68,10 @@ class Block:
         edges = self.X.cuts(most_rows) if for_cache else even_cuts(self.n_rows, most_rows)
         if len(edges) == 2:
             return [self]
-        return [self.slice(start, stop, self.X.slice_rows(start, stop)) for start, stop in pairwise(edges)]
+        return [
+            self.slice(start, stop, self.X.slice_rows(start, stop))
+            for start, stop in pairwise(edges)
+        ]
 
     def slice(self, start: int, stop: int, X: Matrix) -> "Block":
         """Return a range of rows, whose matrix is X."""

@@ -22,7 +22,9 @@ class Shard:
 
     def transformed(self, functions: Sequence[Callable[[Block], Block]]) -> list[Block]:
         """Return the parts, after each function in turn."""
-        return [reduce(lambda block, function: function(block), functions, part) for part in self.parts]
+        return [
+            reduce(lambda block, function: function(block), functions, part) for part in self.parts
+        ]
 
 
 def on_worker(backend: Backend, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -82,7 +84,9 @@ class ClusterSource(Source):
         return _ROUND_SECONDS
 
     def parts(self) -> Iterator[Block]:
-        raise ValueError("This solver takes its steps one after another, so it cannot run on a cluster. Use solver='auto'.")
+        raise ValueError(
+            "This solver takes its steps one after another, so it cannot run on a cluster. Use solver='auto'."
+        )
 
     def run(self, job: Pass) -> Results:
         self.meter.rounds += 1
@@ -98,7 +102,10 @@ class ClusterSource(Source):
     def compact(self, most_bytes: float) -> Source:
         if self.layout.nbytes(self.backend) > most_bytes:
             return self
-        shards = [(worker, copy) for (worker, _), copy in zip(self.shards, self._on_each(_copied), strict=True)]
+        shards = [
+            (worker, copy)
+            for (worker, _), copy in zip(self.shards, self._on_each(_copied), strict=True)
+        ]
         return replace(self, shards=shards, functions=())
 
 

@@ -71,7 +71,9 @@ class Dense:
     def take_rows(self, indices: Array) -> "Dense":
         """Return the given rows."""
         rows = indices if self.rows is None else self.backend.xp.take(self.rows, indices)
-        return Dense(self.backend, self.values, self.dtype, rows, self.columns, self.shift, self.scale)
+        return Dense(
+            self.backend, self.values, self.dtype, rows, self.columns, self.shift, self.scale
+        )
 
     def take_columns(self, indices: Array) -> "Dense":
         """Return the given columns."""

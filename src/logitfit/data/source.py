@@ -118,12 +118,18 @@ class Source(ABC):
         if shift is None and scale is None:
             return self
         moved = self.map(partial(_reframed, shift, scale))
-        return moved if self.whole() is None else moved.compact(min(self.copy_allowance(), self.backend.costs.block_bytes))
+        return (
+            moved
+            if self.whole() is None
+            else moved.compact(min(self.copy_allowance(), self.backend.costs.block_bytes))
+        )
 
     def take_columns(self, indices: Array) -> "Source":
         """Return some of the columns."""
         layout, count = self.layout, indices.shape[0]
-        narrow = replace(layout, n_columns=count, entries=layout.entries * count // layout.n_columns)
+        narrow = replace(
+            layout, n_columns=count, entries=layout.entries * count // layout.n_columns
+        )
         allowance = max(self.copy_allowance(), self.backend.costs.spare_bytes // 8)
         return self.map(partial(_take_columns, indices), narrow).compact(allowance)
 

@@ -22,7 +22,10 @@ def concatenate(blocks: list[Block]) -> Block:
     matrices = [block.X for block in blocks]
     X: Dense | Sparse
     if any(matrix.is_sparse for matrix in matrices):
-        pieces = [m.csr if isinstance(m, Sparse) else backend.sparse.csr_matrix(m.values) for m in matrices]
+        pieces = [
+            m.csr if isinstance(m, Sparse) else backend.sparse.csr_matrix(m.values)
+            for m in matrices
+        ]
         X = Sparse(backend, backend.as_csr(backend.sparse.vstack(pieces, format="csr")), dtype)
     else:
         X = Dense(backend, xp.concat([matrix.to_dense() for matrix in matrices]), dtype)
@@ -57,7 +60,9 @@ class Reservoir:
 
     def add(self, block: Block) -> None:
         """Copy a sample of a part, whose memory may then be reused."""
-        while self.nbytes + self.fraction * _nbytes(block) > self.most_bytes and self.fraction > 1e-12:
+        while (
+            self.nbytes + self.fraction * _nbytes(block) > self.most_bytes and self.fraction > 1e-12
+        ):
             self.fraction /= 2
             self.blocks = [concatenate([self._draw(self.rows(), 0.5)])] if self.blocks else []
             self.nbytes = sum(map(_nbytes, self.blocks))
@@ -119,7 +124,9 @@ class StreamSource(Source):
         if self.layout.nbytes(self.backend) + 16 * self.layout.n_rows > most_bytes:
             return self
         self.meter.entries += self.meter.per_pass
-        return MemorySource([concatenate([concatenate([part]) for part in self.read()])], self.meter)
+        return MemorySource(
+            [concatenate([concatenate([part]) for part in self.read()])], self.meter
+        )
 
 
 def overflowing(values: Array, rest: Block, budget: float) -> StreamSource:
@@ -138,11 +145,15 @@ def overflowing(values: Array, rest: Block, budget: float) -> StreamSource:
     def part(start: int, stop: int, uploaded: Array) -> Block:
         return rest.slice(start, stop, Dense(backend, uploaded, dtype))
 
-    resident = [part(0, n_resident, backend.asarray(values[:n_resident], dtype))] if n_resident else []
+    resident = (
+        [part(0, n_resident, backend.asarray(values[:n_resident], dtype))] if n_resident else []
+    )
 
     def read() -> Iterator[Block]:
         yield from resident
-        uploads = backend.upload_ahead([values[start:stop] for start, stop in pairwise(edges)], dtype)
+        uploads = backend.upload_ahead(
+            [values[start:stop] for start, stop in pairwise(edges)], dtype
+        )
         for (start, stop), uploaded in zip(pairwise(edges), uploads, strict=True):
             yield part(start, stop, uploaded)
 

@@ -30,7 +30,9 @@ def _relabelled(codes: Array, kept: Array, block: Block) -> Block:
     if offset is not None:
         offset = xp.take(offset, kept, axis=0)
         offset = offset[1:, :] - offset[:1, :] if kept.shape[0] == 2 else offset
-    return replace(block, labels=xp.astype(_by_class(codes, block), block.labels.dtype), offset=offset)
+    return replace(
+        block, labels=xp.astype(_by_class(codes, block), block.labels.dtype), offset=offset
+    )
 
 
 @dataclass(frozen=True, slots=True)

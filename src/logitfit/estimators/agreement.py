@@ -54,8 +54,13 @@ class Agreement:
     """True and predicted labels, numbered alike. Labels outside `classes` share one last number."""
 
     def __init__(self, y_true: Any, y_pred: Any, sample_weight: Any, classes: Any = None) -> None:
-        self.backend = backend = common_backend(y_true=y_true, y_pred=y_pred, sample_weight=sample_weight)
-        true, predicted = Encoded.of(y_true, "y_true", backend), Encoded.of(y_pred, "y_pred", backend)
+        self.backend = backend = common_backend(
+            y_true=y_true, y_pred=y_pred, sample_weight=sample_weight
+        )
+        true, predicted = (
+            Encoded.of(y_true, "y_true", backend),
+            Encoded.of(y_pred, "y_pred", backend),
+        )
         n_rows = true.codes.shape[0]
         inputs.check_length("y_pred", predicted.codes.shape[0], n_rows, "y_true")
         try:
@@ -73,7 +78,9 @@ class Agreement:
         if self.weights is None:
             right, total = float(xp.count_nonzero(agree)), float(agree.shape[0])
         else:
-            right, total = backend.read(backend.total(xp.where(agree, self.weights, 0.0)), backend.total(self.weights))
+            right, total = backend.read(
+                backend.total(xp.where(agree, self.weights, 0.0)), backend.total(self.weights)
+            )
         return right / total if normalize else right
 
 

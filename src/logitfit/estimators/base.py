@@ -15,7 +15,14 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from logitfit import prediction
-from logitfit.backends import NUMPY, Array, Backend, backend_of, is_device_array, select_backend, to_numpy
+from logitfit.backends import (
+    NUMPY,
+    Array,
+    Backend,
+    backend_of,
+    select_backend,
+    to_numpy,
+)
 from logitfit.estimators import inputs, intake, labels, messages, parameters, partitions
 from logitfit.estimators.agreement import Agreement
 from logitfit.estimators.batches import Batches
@@ -73,7 +80,14 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @contextmanager
     def _training(
-        self, X: Any, y: Any, sample_weight: Any, offset: Any, *, reset: bool = True, classes: HostArray | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        offset: Any,
+        *,
+        reset: bool = True,
+        classes: HostArray | None = None,
     ) -> Iterator[intake.Labelled]:
         """Check the data, and enter the backend that is to compute on it."""
         if y is not None and partitions.is_dask(X):
@@ -95,13 +109,17 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self, batches: Any, classes: Any = None, *, reset: bool = True, with_offset: bool = False
     ) -> Iterator[intake.Labelled]:
         resets = chain([reset], repeat(False))  # only the first batch says what the columns are
-        stream = Batches(batches, lambda X: self._check_features(X, reset=next(resets)), with_offset=with_offset)
+        stream = Batches(
+            batches, lambda X: self._check_features(X, reset=next(resets)), with_offset=with_offset
+        )
         backend = select_backend(self.backend, self.device, stream.first_features())
         with self._session(backend):
             yield stream.survey(backend, classes)
 
     @contextmanager
-    def _training_on_dask(self, X: Any, y: Any, sample_weight: Any, offset: Any, *, reset: bool) -> Iterator[intake.Labelled]:
+    def _training_on_dask(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, *, reset: bool
+    ) -> Iterator[intake.Labelled]:
         self._check_features(partitions.example_of(X), reset=reset, least_rows=0)
         if (client := partitions.current_client()) is None:
             batches = partitions.as_batches(X, y, sample_weight, offset)
@@ -149,7 +167,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _predict_lazily(self, X: Any, offset: Any, output: str) -> Array:
         example = self._check_features(partitions.example_of(X), reset=False, least_rows=0)
         shape = (0,) if output == "margins" and len(self.classes_) == 2 else (0, len(self.classes_))
-        empty = self.classes_[:0] if output == "codes" else np.empty(shape, NUMPY.compute_dtype(example.dtype))
+        empty = (
+            self.classes_[:0]
+            if output == "codes"
+            else np.empty(shape, NUMPY.compute_dtype(example.dtype))
+        )
         frozen = copy(self)  # a later fit must not change predictions that are yet to be computed
         return partitions.predict_lazily(partial(frozen._predict, output=output), empty, X, offset)
 
@@ -171,7 +193,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the accuracy."""
-        return Agreement(*map(partitions.computed, (y, self.predict(X, offset=offset), sample_weight))).accuracy()
+        return Agreement(
+            *map(partitions.computed, (y, self.predict(X, offset=offset), sample_weight))
+        ).accuracy()
 
     def to_sklearn(self) -> SklearnLogisticRegression:
         """Return a fitted scikit-learn estimator that predicts as this one does."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from logitfit.backends import Array, Backend, to_numpy
+from logitfit.backends import Array, Backend
 from logitfit.data import Block, Layout, MemorySource, Source
 from logitfit.data.columns import check_finite
 from logitfit.data.source import Meter, Results
@@ -59,7 +59,9 @@ def probe_sums(block: Block, probe: Array) -> list[float]:
 class Batches:
     """Reads the user's batches as blocks, and makes sure that they are the same on every pass."""
 
-    def __init__(self, batches: Any, check_features: Callable[[Any], Any], *, with_offset: bool = False) -> None:
+    def __init__(
+        self, batches: Any, check_features: Callable[[Any], Any], *, with_offset: bool = False
+    ) -> None:
         self.open = batches if callable(batches) else lambda: batches
         self.check_features = check_features
         self.sizes = (4,) if with_offset else (2, 3)
@@ -80,7 +82,9 @@ class Batches:
         """Yield (X, y, weights, offset) for each batch that has rows."""
         for batch in self.open():
             if not isinstance(batch, tuple | list) or len(batch) not in self.sizes:
-                raise ValueError(f"Each batch must be (X, y) or (X, y, weight). Got {type(batch).__name__}.")
+                raise ValueError(
+                    f"Each batch must be (X, y) or (X, y, weight). Got {type(batch).__name__}."
+                )
             X, y, weights, offset = (*batch, None, None)[:4]
             y = labels.check_labels(y, "fit_batches")
             if y.shape[0] or np.shape(X)[0]:
@@ -127,7 +131,9 @@ class Batches:
         meter = Meter(layout.entries, layout.entries)
         source: Source = MemorySource([in_order(sample)], meter)
         if reservoir.fraction < 1:
-            source = StreamSource(lambda: map(in_order, read()), backend, layout, meter, source, _BYTE_SECONDS)
+            source = StreamSource(
+                lambda: map(in_order, read()), backend, layout, meter, source, _BYTE_SECONDS
+            )
         else:
             # The whole stream fits in memory. It is read once more so that a stream that changes
             # is refused now, and not only when it has grown.
@@ -145,7 +151,9 @@ class Batches:
         labels.check_class_count(classes, n_rows)
         return classes, labels.check_among(np.array(list(self.codes), classes.dtype), classes)
 
-    def _read_again(self, backend: Backend, probe: Array, first: _Tally, eps: float) -> Iterator[Block]:
+    def _read_again(
+        self, backend: Backend, probe: Array, first: _Tally, eps: float
+    ) -> Iterator[Block]:
         tally, n_classes = _Tally(), len(self.codes)
         for batch in self.checked():
             block = self._block(batch, backend, tally.n_rows)
@@ -156,7 +164,11 @@ class Batches:
             del block, batch
         if not tally.n_rows:
             raise ValueError(f"The second pass found no batches. {_ONE_SHOT}")
-        if len(self.codes) > n_classes or not first.matches(tally, eps) or not np.isfinite(tally.sums[1]):
+        if (
+            len(self.codes) > n_classes
+            or not first.matches(tally, eps)
+            or not np.isfinite(tally.sums[1])
+        ):
             what = "number of rows" if tally.n_rows != first.n_rows else "values"
             raise ValueError(
                 f"The data changed between passes: the {what} differed from the first pass's. An exact "

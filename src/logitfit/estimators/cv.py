@@ -83,7 +83,9 @@ class LogisticRegressionCV(LinearClassifier):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, groups: Any = None
+    ) -> Self:
         """Score every penalty on every fold, and fit the best on all rows. `groups` goes to `cv`."""
         draft = self._draft()
         grid = check_grid(self.Cs)
@@ -111,7 +113,9 @@ class LogisticRegressionCV(LinearClassifier):
         everything = np.arange(len(y))
         folds = [(everything[train], everything[test]) for train, test in splits]
         if not folds or not all(len(train) and len(test) for train, test in folds):
-            raise ValueError("cv must give at least one split, each with training and held-out rows.")
+            raise ValueError(
+                "cv must give at least one split, each with training and held-out rows."
+            )
         return folds
 
     def _fit(self, data: Labelled, X: Any, groups: Any) -> None:
@@ -123,7 +127,9 @@ class LogisticRegressionCV(LinearClassifier):
             for index, (train, test) in enumerate(folds):
                 fold = Fold(data, train, test)
                 score = fold.scorer(self.scoring, X, self._names)
-                for place, model, fit in fold.models(settings, self.class_weight, self.l1_ratios_, self.Cs_):
+                for place, model, fit in fold.models(
+                    settings, self.class_weight, self.l1_ratios_, self.Cs_
+                ):
                     if fit is not None:
                         context = f"In fold {index}, at C={self.Cs_[place[1]]:g}: "
                         messages.warn_unless_optimal(fit, settings, self._names, context)
@@ -149,13 +155,22 @@ def mean_and_error(scores: HostArray) -> tuple[HostArray, HostArray]:
     """Return the mean over folds and its standard error, without the folds that gave no score."""
     scores = scores[~np.isnan(scores).all(axis=(1, 2))]
     if not len(scores):
-        raise ValueError("The scorer gave NaN on every fold. Do the held-out folds have every class?")
+        raise ValueError(
+            "The scorer gave NaN on every fold. Do the held-out folds have every class?"
+        )
     spread = scores.std(axis=0, ddof=1) if len(scores) > 1 else np.zeros(scores.shape[1:])
     return scores.mean(axis=0), spread / np.sqrt(len(scores))
 
 
 def _check_ratios(l1_ratios: Any) -> HostArray:
     ratios = np.atleast_1d(np.array(l1_ratios))
-    if ratios.dtype.kind not in "iuf" or ratios.ndim != 1 or not ratios.size or not ((ratios >= 0) & (ratios <= 1)).all():
-        raise ValueError(f"l1_ratios must be a list of numbers in the range [0, 1]. Got {l1_ratios!r}.")
+    if (
+        ratios.dtype.kind not in "iuf"
+        or ratios.ndim != 1
+        or not ratios.size
+        or not ((ratios >= 0) & (ratios <= 1)).all()
+    ):
+        raise ValueError(
+            f"l1_ratios must be a list of numbers in the range [0, 1]. Got {l1_ratios!r}."
+        )
     return ratios.astype(float)

@@ -47,10 +47,15 @@ class FirthLogisticRegression(LinearClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Fit the model. A weight counts as that many copies of its row."""
         draft = self._draft()
-        with draft._training(X, y, sample_weight, offset) as given, Progress(self.verbose, "fit") as progress:
+        with (
+            draft._training(X, y, sample_weight, offset) as given,
+            Progress(self.verbose, "fit") as progress,
+        ):
             data = given.weighted(None)
             if len(data.classes) > 2:
-                raise ValueError(f"Only binary classification is supported. y has {len(data.classes)} classes.")
+                raise ValueError(
+                    f"Only binary classification is supported. y has {len(data.classes)} classes."
+                )
             settings = parameters.settings_from(vars(draft), draft.n_features_in_)
             settings = replace(settings, C=inf, report=progress.report)
             fit = firth.fit(Problem(data.training, settings))

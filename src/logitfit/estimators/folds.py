@@ -31,7 +31,11 @@ def _over_all_classes(model: Model | None, present: HostArray, n_features: int) 
     if model is not None:
         scored = np.flatnonzero(present)[-len(model.coef) :]
         coef[scored], intercept[scored] = model.coef, model.intercept
-    return Model(coef[1:], intercept[1:] - intercept[0]) if len(present) == 2 else Model(coef, intercept)
+    return (
+        Model(coef[1:], intercept[1:] - intercept[0])
+        if len(present) == 2
+        else Model(coef, intercept)
+    )
 
 
 @dataclass
@@ -64,8 +68,12 @@ class Fold:
         n_features, backend = training.source.layout.n_columns, training.source.backend
         counts = backend.asarray(np.bincount(self.train, minlength=self.rows.n_rows).astype(float))
         rows = self.rows.reweighted(counts)
-        own = TrainingSet(MemorySource([rows]), class_totals(rows, len(classes)), training.weight_unit)
-        present = own.class_totals * labels.class_weights(class_weight, classes, own.class_totals) > 0
+        own = TrainingSet(
+            MemorySource([rows]), class_totals(rows, len(classes)), training.weight_unit
+        )
+        present = (
+            own.class_totals * labels.class_weights(class_weight, classes, own.class_totals) > 0
+        )
         if present.sum() < 2:
             for place in np.ndindex(len(l1_ratios), len(Cs)):
                 yield (place[0], place[1]), _over_all_classes(None, present, n_features), None
@@ -84,22 +92,30 @@ class Fold:
             # scikit-learn's scorer refuses a fold that lacks a class, and takes longer than a fit.
             def log_likelihood(model: Model) -> float:
                 logs = to_numpy(prediction.predict(rows.X, model, "log_probabilities", rows.offset))
-                own = np.maximum(logs[np.arange(len(codes)), codes], np.log(np.finfo(float).eps), dtype=float)
+                own = np.maximum(
+                    logs[np.arange(len(codes)), codes], np.log(np.finfo(float).eps), dtype=float
+                )
                 return float(own.mean() if weights is None else own @ weights / weights.sum())
 
             return log_likelihood
         scorer = get_scorer("accuracy" if scoring is None else scoring)
-        extra = {} if weights is None else {"sample_weight": weights * self.data.training.weight_unit}
+        extra = (
+            {} if weights is None else {"sample_weight": weights * self.data.training.weight_unit}
+        )
         if rows.offset is None and not type(scorer).__module__.startswith("sklearn."):
             X_test = _held_out_features(X, self.test, rows)
-            return lambda model: float(scorer(_estimator(model, classes, names), X_test, classes[codes], **extra))
+            return lambda model: float(
+                scorer(_estimator(model, classes, names), X_test, classes[codes], **extra)
+            )
 
         def on_margins(model: Model) -> float:
             # The scorer gets the margins as X, on the host, and a model that passes them through.
             margins = to_numpy(prediction.predict(rows.X, model, "margins", rows.offset))
             identity = Model(np.eye(len(model.coef)), np.zeros(len(model.coef)))
             features = margins.reshape(len(codes), -1).astype(float)
-            return float(scorer(_estimator(identity, classes, None), features, classes[codes], **extra))
+            return float(
+                scorer(_estimator(identity, classes, None), features, classes[codes], **extra)
+            )
 
         return on_margins
 

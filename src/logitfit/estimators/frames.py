@@ -14,16 +14,27 @@ def _refuse(name: Any, dtype: Any, is_time: bool) -> ValueError:
         if is_time
         else "Encode it as numbers, for example with OneHotEncoder or get_dummies"
     )
-    return ValueError(f"Column {name!r} of X has type {dtype}, which is not numeric. {remedy}, or drop it.")
+    return ValueError(
+        f"Column {name!r} of X has type {dtype}, which is not numeric. {remedy}, or drop it."
+    )
 
 
 def _pandas_values(frame: Any) -> Any:
     dtypes = set(frame.dtypes)
-    for position, dtype in enumerate(frame.dtypes if any(d.kind not in "biuf" for d in dtypes) else ()):
+    for position, dtype in enumerate(
+        frame.dtypes if any(d.kind not in "biuf" for d in dtypes) else ()
+    ):
         if dtype.kind not in "biuf":
             column, name = frame.iloc[:, position], frame.columns[position]
             inferred = nw.dependencies.get_pandas().api.types.infer_dtype(column)
-            if inferred not in {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}:
+            if inferred not in {
+                "boolean",
+                "integer",
+                "floating",
+                "mixed-integer-float",
+                "decimal",
+                "empty",
+            }:
                 raise _refuse(name, dtype, inferred.startswith(("date", "time", "period")))
     if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
         return frame.sparse.to_coo()
@@ -31,7 +42,9 @@ def _pandas_values(frame: Any) -> Any:
         return frame.to_numpy()  # usually a view
     sizes = {getattr(dtype, "itemsize", 8) if dtype.kind == "f" else 0 for dtype in frame.dtypes}
     small = all(dtype.kind in "fb" or getattr(dtype, "itemsize", 8) <= 2 for dtype in frame.dtypes)
-    return frame.to_numpy(np.float32 if small and max(sizes, default=8) == 4 else np.float64, na_value=np.nan)
+    return frame.to_numpy(
+        np.float32 if small and max(sizes, default=8) == 4 else np.float64, na_value=np.nan
+    )
 
 
 def _arrow_values(frame: nw.DataFrame[Any]) -> HostArray:
@@ -40,7 +53,14 @@ def _arrow_values(frame: nw.DataFrame[Any]) -> HostArray:
         if not (dtype.is_numeric() or dtype == nw.Boolean):
             raise _refuse(name, dtype, dtype.is_temporal())
     dtypes = set(schema.dtypes())
-    single = nw.Float32 in dtypes and dtypes <= {nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16}
+    single = nw.Float32 in dtypes and dtypes <= {
+        nw.Float32,
+        nw.Boolean,
+        nw.Int8,
+        nw.UInt8,
+        nw.Int16,
+        nw.UInt16,
+    }
     values = np.empty(frame.shape, np.float32 if single else np.float64, order="F")
     for position, column in enumerate(frame.iter_columns()):
         plain = not column.null_count() and column.dtype != nw.Decimal

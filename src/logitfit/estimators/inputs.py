@@ -22,7 +22,9 @@ def _check_shape(shape: tuple[int, ...], least_rows: int) -> None:
         )
     for count, least, what in zip(shape, (least_rows, 1), ("sample", "feature"), strict=True):
         if count < least:
-            raise ValueError(f"Found array with 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
+            raise ValueError(
+                f"Found array with 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
+            )
 
 
 def check_features(X: Any, least_rows: int = 1) -> Any:
@@ -40,8 +42,16 @@ def check_features(X: Any, least_rows: int = 1) -> Any:
             raise TypeError("Sparse tensors are not supported. Pass a SciPy or CuPy sparse matrix.")
     else:
         if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
-            raise ValueError(f"X has type {X.dtype}. Turn it into numbers, such as days since a start date.")
-        X = check_array(X, dtype="numeric", ensure_all_finite=False, ensure_min_samples=least_rows, input_name="X")
+            raise ValueError(
+                f"X has type {X.dtype}. Turn it into numbers, such as days since a start date."
+            )
+        X = check_array(
+            X,
+            dtype="numeric",
+            ensure_all_finite=False,
+            ensure_min_samples=least_rows,
+            input_name="X",
+        )
         X = X.astype(float) if X.dtype.kind == "O" else X
     _check_shape(tuple(X.shape), least_rows)
     return X
@@ -96,13 +106,17 @@ def check_weights(weights: Any, n_rows: int, backend: Backend) -> tuple[Array, f
     if weights.ndim == 0:
         weights = xp.broadcast_to(weights, (n_rows,))
     if weights.ndim != 1:
-        raise ValueError(f"Sample weights must be 1D array or scalar. Got shape {tuple(weights.shape)}.")
+        raise ValueError(
+            f"Sample weights must be 1D array or scalar. Got shape {tuple(weights.shape)}."
+        )
     check_length("sample_weight", weights.shape[0], n_rows)
     least, most = backend.read(xp.min(weights), xp.max(weights))
     if not -inf < least <= most < inf:
         raise ValueError("Input sample_weight contains NaN or infinity.")
     if least < 0:
-        raise ValueError(f"Negative values in data passed to sample_weight: a weight of {least:g} is negative.")
+        raise ValueError(
+            f"Negative values in data passed to sample_weight: a weight of {least:g} is negative."
+        )
     return weights, most
 
 
@@ -112,7 +126,9 @@ def check_offset(offset: Any, n_rows: int, backend: Backend) -> Array:
     if offset.ndim == 0:
         offset = xp.broadcast_to(offset, (n_rows,))
     if offset.ndim > 2:
-        raise ValueError(f"offset must have shape (rows,) or (rows, classes). Got {tuple(offset.shape)}.")
+        raise ValueError(
+            f"offset must have shape (rows,) or (rows, classes). Got {tuple(offset.shape)}."
+        )
     check_length("offset", offset.shape[0], n_rows)
     if not backend.read(xp.max(xp.abs(offset)))[0] < inf:
         raise ValueError("Input offset contains NaN or infinity.")
@@ -123,4 +139,6 @@ def check_offset_scores(n_scores: int, n_classes: int) -> None:
     """Refuse an offset with the wrong number of columns."""
     if n_scores != (1 if n_classes == 2 else n_classes):
         shape = "(rows,)" if n_classes == 2 else f"(rows, {n_classes})"
-        raise ValueError(f"With {n_classes} classes, offset must have shape {shape}. It has {n_scores} column(s).")
+        raise ValueError(
+            f"With {n_classes} classes, offset must have shape {shape}. It has {n_scores} column(s)."
+        )

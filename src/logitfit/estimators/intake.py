@@ -38,16 +38,22 @@ class Labelled:
         return Labelled(self.training.weighted(factors).without_empty_classes(), classes)
 
 
-def _block_of(matrix: Matrix, codes: Array, weights: Array | None, offset: Any, start: int = 0) -> Block:
+def _block_of(
+    matrix: Matrix, codes: Array, weights: Array | None, offset: Any, start: int = 0
+) -> Block:
     backend, astype = matrix.backend, matrix.backend.xp.astype
     if weights is not None:
         weights = astype(weights, matrix.dtype, copy=False)
     if offset is not None:
-        offset = astype(inputs.check_offset(offset, codes.shape[0], backend), matrix.dtype, copy=False)
+        offset = astype(
+            inputs.check_offset(offset, codes.shape[0], backend), matrix.dtype, copy=False
+        )
     return Block(matrix, codes, weights, offset, start)
 
 
-def as_block(X: Any, codes: Array, weights: Any, offset: Any, backend: Backend, *, start: int) -> Block:
+def as_block(
+    X: Any, codes: Array, weights: Any, offset: Any, backend: Backend, *, start: int
+) -> Block:
     """Bring one part of a larger data set to a backend. X has been checked."""
     inputs.check_length("y", codes.shape[0], X.shape[0])
     if weights is not None:
@@ -66,12 +72,19 @@ def _device_budget(X: Any, backend: Backend) -> float | None:
         return None
     if budget < 64 * 8 * X.shape[1]:
         needed = 16 * X.shape[0] + 2048 * X.shape[1]
-        raise MemoryError(f"Streaming X needs {needed / 0.7:,.0f} bytes on the device, which has {free:,.0f} free.")
+        raise MemoryError(
+            f"Streaming X needs {needed / 0.7:,.0f} bytes on the device, which has {free:,.0f} free."
+        )
     return budget
 
 
 def from_arrays(
-    X: Any, y: Any, sample_weight: Any, offset: Any, backend: Backend, classes: HostArray | None = None
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    backend: Backend,
+    classes: HostArray | None = None,
 ) -> Labelled:
     """Bring checked features and labels, and unchecked weights and offsets, to a backend."""
     n_rows = X.shape[0]
@@ -89,7 +102,9 @@ def from_arrays(
         unit = most or 1.0  # so that float32 can hold them
         weights = weights / unit
     budget = _device_budget(X, backend)
-    block = _block_of(inputs.as_matrix(X if budget is None else X[:1].copy(), backend), codes, weights, offset)
+    block = _block_of(
+        inputs.as_matrix(X if budget is None else X[:1].copy(), backend), codes, weights, offset
+    )
     if block.offset is not None:
         inputs.check_offset_scores(block.offset.shape[0], len(classes))
     totals = class_totals(block, len(classes))

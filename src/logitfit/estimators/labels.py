@@ -38,11 +38,15 @@ def check_labels(y: Any, owner: str, name: str = "y", *, warn: bool = True) -> A
                 raise ValueError(_MISSING)
     if y.ndim == 2 and y.shape[1] == 1:
         if warn:
-            message = "A column-vector y was passed when a 1d array was expected. It is read as a vector."
+            message = (
+                "A column-vector y was passed when a 1d array was expected. It is read as a vector."
+            )
             warnings.warn(message, DataConversionWarning, stacklevel=5)
         y = y[:, 0]
     if y.ndim != 1:
-        raise ValueError(f"{name} should be a 1d array, got an array of shape {tuple(y.shape)} instead.")
+        raise ValueError(
+            f"{name} should be a 1d array, got an array of shape {tuple(y.shape)} instead."
+        )
     return y
 
 
@@ -50,7 +54,9 @@ def _sorted_unique(backend: Backend, values: Array) -> Array:
     xp = backend.xp
     if xp is np:
         return np.unique(values)
-    return xp.sort(xp.unique_values(xp.astype(values, xp.int8) if values.dtype == xp.bool else values))
+    return xp.sort(
+        xp.unique_values(xp.astype(values, xp.int8) if values.dtype == xp.bool else values)
+    )
 
 
 def locate(y: Array, classes: Array) -> tuple[Array, Array]:
@@ -150,7 +156,9 @@ def check_among(found: HostArray, classes: HostArray) -> list[int]:
     """Return the place among `classes` of each label that was found."""
     places = {label: place for place, label in enumerate(classes.tolist())}
     if unknown := [label for label in found.tolist() if label not in places]:
-        raise ValueError(f"y has labels {unknown[:10]} that are not among the classes {classes.tolist()[:20]}.")
+        raise ValueError(
+            f"y has labels {unknown[:10]} that are not among the classes {classes.tolist()[:20]}."
+        )
     return [places[label] for label in found.tolist()]
 
 
@@ -164,7 +172,9 @@ def class_weights(class_weight: Any, classes: HostArray, totals: HostArray) -> H
     labels = classes.tolist()
     unweighted = [label for label in labels if label not in class_weight]
     if unweighted and len(labels) - len(unweighted) != len(class_weight):
-        raise ValueError(f"The classes, {unweighted}, are not in class_weight, which names others that y lacks.")
+        raise ValueError(
+            f"The classes, {unweighted}, are not in class_weight, which names others that y lacks."
+        )
     weights = np.array([class_weight.get(label, 1.0) for label in labels], dtype=float)
     if not ((weights >= 0) & (weights < np.inf)).all():
         raise ValueError(f"class_weight must be finite and not negative. Got {class_weight}.")

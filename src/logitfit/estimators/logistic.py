@@ -135,33 +135,45 @@ class LogisticRegression(LinearClassifier):
             draft._fit(data)
         return self._adopt(draft)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, offset: Any = None
+    ) -> Self:
         """Update the model with one epoch of `solver="sgd"` on rows that are seen only once.
 
         The result is approximate. The first call needs `classes`: every label that will occur.
         """
         draft, fitted = self._draft(), "coef_" in self.__dict__
         classes = self._online_classes(classes)
-        with draft._training(partitions.computed(X), y, sample_weight, offset, reset=not fitted, classes=classes) as data:
-            settings = parameters.settings_from(vars(draft) | {"solver": "sgd", "tol": None}, draft.n_features_in_)
+        with draft._training(
+            partitions.computed(X), y, sample_weight, offset, reset=not fitted, classes=classes
+        ) as data:
+            settings = parameters.settings_from(
+                vars(draft) | {"solver": "sgd", "tol": None}, draft.n_features_in_
+            )
             factors = labels.class_weights(self.class_weight, classes, data.training.class_totals)
             if not data.training.class_totals @ factors > 0:
                 raise ValueError("Sample weights must contain at least one non-zero number.")
             earlier = (self._model(), self._online) if fitted else (None, None)
-            fit, draft._online = first_order.update(data.training.weighted(factors), settings, *earlier)
+            fit, draft._online = first_order.update(
+                data.training.weighted(factors), settings, *earlier
+            )
         messages.warn_unless_optimal(fit, settings, draft._names)
         draft._keep(fit, classes)
         return self._adopt(draft)
 
     def _online_classes(self, given: Any) -> HostArray:
         if isinstance(self.class_weight, str):
-            raise ValueError("class_weight 'balanced' is not supported for partial_fit, which never sees all labels. Pass a dict.")
+            raise ValueError(
+                "class_weight 'balanced' is not supported for partial_fit, which never sees all labels. Pass a dict."
+            )
         known = self.__dict__.get("classes_")
         if given is None and known is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         classes = self.classes_ if given is None else labels.given_classes(given)
         if known is not None and not np.array_equal(known, classes):
-            raise ValueError(f"`classes={given!r}` is not the same as on last call to partial_fit, was: {known!r}")
+            raise ValueError(
+                f"`classes={given!r}` is not the same as on last call to partial_fit, was: {known!r}"
+            )
         labels.check_class_count(classes, 2 * len(classes))
         return classes
 
@@ -170,7 +182,11 @@ class LogisticRegression(LinearClassifier):
         data = data.weighted(self.class_weight)
         start = self._earlier_model(data) if self.warm_start else None
         with Progress(self.verbose, "fit") as progress:
-            fit = fitting.fit(data.training, replace(settings, report=progress.report) if self.verbose else settings, start)
+            fit = fitting.fit(
+                data.training,
+                replace(settings, report=progress.report) if self.verbose else settings,
+                start,
+            )
         messages.warn_unless_optimal(fit, settings, self._names)
         self._keep(fit, data.classes)
         self._online = first_order.after_fit(fit.model, data.training)

@@ -50,7 +50,9 @@ def naming_bad_values(names: Any) -> Iterator[None]:
             f"{8 * size**2 / 1e9:,.1f} GB, and several copies. Use fewer columns."
         ) from None
     except OverflowError:
-        raise ValueError("X holds values so far apart in size that their products overflow.") from None
+        raise ValueError(
+            "X holds values so far apart in size that their products overflow."
+        ) from None
 
 
 def separation(columns: Iterable[int], names: Any) -> str:
@@ -84,6 +86,10 @@ def why_not_optimal(fit: Fit, settings: Settings, names: Any) -> str:
 
 def warn_unless_optimal(fit: Fit, settings: Settings, names: Any, context: str = "") -> None:
     """Warn of a fit that is not the optimum, unless a fixed number of steps was all that was asked."""
-    fixed_steps = (settings.solver == "sgd" and not settings.tol) or (settings.solver == "gd" and settings.tol == 0)
+    fixed_steps = (settings.solver == "sgd" and not settings.tol) or (
+        settings.solver == "gd" and settings.tol == 0
+    )
     if fit.stop is not Stop.CONVERGED and not (fixed_steps and fit.stop is Stop.MAX_ITER):
-        warnings.warn(context + why_not_optimal(fit, settings, names), ConvergenceWarning, stacklevel=4)
+        warnings.warn(
+            context + why_not_optimal(fit, settings, names), ConvergenceWarning, stacklevel=4
+        )

@@ -56,7 +56,10 @@ RULES: dict[str, Rule] = {
     ),
     "batch_size": _or_none(_COUNT),
     "random_state": _or_none(
-        (lambda v: isinstance(v, np.random.RandomState) or (_is_whole(v) and v >= 0), "a seed or a RandomState")
+        (
+            lambda v: isinstance(v, np.random.RandomState) or (_is_whole(v) and v >= 0),
+            "a seed or a RandomState",
+        )
     ),
     "backend": _one_of(*backends.NAMES),
     "n_jobs": _or_none((lambda v: _is_whole(v) and v != 0, "an integer other than 0")),
@@ -69,7 +72,9 @@ def check(owner: str, parameters: Mapping[str, Any]) -> None:
     """Raise ValueError for the first parameter that breaks its rule."""
     for name, value in parameters.items():
         if (rule := RULES.get(name)) and not rule[0](value):
-            raise ValueError(f"The {name!r} parameter of {owner} must be {rule[1]}. Got {value!r} instead.")
+            raise ValueError(
+                f"The {name!r} parameter of {owner} must be {rule[1]}. Got {value!r} instead."
+            )
 
 
 def _strength(penalty: str | None, C: float, l1_ratio: float | None) -> tuple[float, float]:
@@ -82,7 +87,10 @@ def _strength(penalty: str | None, C: float, l1_ratio: float | None) -> tuple[fl
     ignored = [f"l1_ratio={l1_ratio}"] if l1_ratio and l1_ratio != implied else []
     ignored += [f"C={C}"] if penalty is None and C not in {1, inf} else []
     if ignored:
-        warnings.warn(f"penalty={penalty!r} conflicts with {' and '.join(ignored)}; penalty wins.", stacklevel=5)
+        warnings.warn(
+            f"penalty={penalty!r} conflicts with {' and '.join(ignored)}; penalty wins.",
+            stacklevel=5,
+        )
     return inf if penalty is None else float(C), implied
 
 
@@ -93,7 +101,9 @@ def _per_feature(name: str, values: Any, n_features: int, default: float) -> Hos
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers. Got {values!r}.") from error
     if array.shape not in {(), (n_features,)} or np.isnan(array).any():
-        raise ValueError(f"{name} must be a number, or one for each of the {n_features} features, without NaN.")
+        raise ValueError(
+            f"{name} must be a number, or one for each of the {n_features} features, without NaN."
+        )
     return np.broadcast_to(array, n_features)
 
 
@@ -102,7 +112,9 @@ def _penalty_factor(values: Any, n_features: int) -> HostArray | None:
         return None
     factors = _per_feature("penalty_factor", values, n_features, 1.0)
     if not ((factors >= 0) & (factors < inf)).all():
-        raise ValueError("penalty_factor must be finite and at least 0. To fix a coefficient, use bounds.")
+        raise ValueError(
+            "penalty_factor must be finite and at least 0. To fix a coefficient, use bounds."
+        )
     return factors
 
 
@@ -114,7 +126,9 @@ def _bounds(bounds: Any, n_features: int) -> tuple[HostArray, HostArray] | None:
     lower = _per_feature("bounds[0]", bounds[0], n_features, -inf)
     upper = _per_feature("bounds[1]", bounds[1], n_features, inf)
     if (wrong := np.flatnonzero((lower > upper) | (lower == inf) | (upper == -inf))).size:
-        raise ValueError(f"bounds leave no value for feature {wrong[0]}: [{lower[wrong[0]]}, {upper[wrong[0]]}].")
+        raise ValueError(
+            f"bounds leave no value for feature {wrong[0]}: [{lower[wrong[0]]}, {upper[wrong[0]]}]."
+        )
     return (lower, upper) if np.isfinite([lower, upper]).any() else None
 
 

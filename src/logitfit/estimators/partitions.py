@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from logitfit.backends import Backend, to_numpy
+from logitfit.backends import Backend
 from logitfit.data import Block, Layout
 from logitfit.data.cluster import ClusterSource, Shard, group_by_worker, on_worker, submit
 from logitfit.data.source import Meter
@@ -43,7 +43,9 @@ def example_of(X: Any) -> Any:
     if hasattr(X, "columns"):
         return X._meta
     if np.isnan(X.shape[1]):
-        raise ValueError("The number of columns of X is unknown. Call X.compute_chunk_sizes() first.")
+        raise ValueError(
+            "The number of columns of X is unknown. Call X.compute_chunk_sizes() first."
+        )
     return np.empty((0, X.shape[1]), X.dtype)
 
 
@@ -67,7 +69,10 @@ def _lengths(data: Any, pieces: Sequence[Any]) -> list[int]:
 
 
 def _join(spans: Sequence[tuple[int, int]], *pieces: Any) -> Any:
-    cuts = [(p.to_numpy() if hasattr(p, "to_numpy") else p)[a:b] for p, (a, b) in zip(pieces, spans, strict=True)]
+    cuts = [
+        (p.to_numpy() if hasattr(p, "to_numpy") else p)[a:b]
+        for p, (a, b) in zip(pieces, spans, strict=True)
+    ]
     return np.concatenate(cuts) if cuts else np.empty(0)
 
 
@@ -121,7 +126,16 @@ def _first_shard(backend: Backend, starts: Sequence[int], *pieces: Any) -> tuple
     for index, start in enumerate(starts):
         X, y, weights, offset = pieces[4 * index : 4 * index + 4]
         own, codes = labels.encode(labels.check_labels(y, "fit"))
-        blocks.append(intake.as_block(inputs.check_features(X), backend.asarray(codes), weights, offset, backend, start=start))
+        blocks.append(
+            intake.as_block(
+                inputs.check_features(X),
+                backend.asarray(codes),
+                weights,
+                offset,
+                backend,
+                start=start,
+            )
+        )
         classes.append(own)
     return Shard(blocks), classes
 
@@ -135,13 +149,17 @@ def _census(surveyed: tuple[Shard, list[Any]]) -> list[tuple[Any, ...]]:
 
 def _final_shard(places: dict[Any, int], dtype: Any, surveyed: tuple[Shard, list[Any]]) -> Shard:
     def in_order(block: Block, own: Any) -> Block:
-        codes = labels.renumber(block.labels, [places[label] for label in own.tolist()], block.X.backend)
+        codes = labels.renumber(
+            block.labels, [places[label] for label in own.tolist()], block.X.backend
+        )
         return replace(block.with_matrix(block.X.astype(dtype)), labels=codes)
 
     return Shard(list(map(in_order, surveyed[0].parts, surveyed[1])))
 
 
-def on_cluster(client: Any, backend: Backend, X: Any, y: Any, sample_weight: Any, offset: Any) -> Labelled:
+def on_cluster(
+    client: Any, backend: Backend, X: Any, y: Any, sample_weight: Any, offset: Any
+) -> Labelled:
     """Keep the partitions in the workers' memory, and find their classes."""
     X = client.persist(X)  # so that finding its lengths does not compute it twice
     partitions = aligned(X, y=y, sample_weight=sample_weight, offset=offset)
@@ -149,11 +167,26 @@ def on_cluster(client: Any, backend: Backend, X: Any, y: Any, sample_weight: Any
     futures = client.compute(lazy, optimize_graph=False)
     surveyed = []
     for worker, places in group_by_worker(client, futures[::4]):
-        check = partial(on_worker, backend, _first_shard, backend, [partitions[i][0] for i in places])
-        surveyed.append((worker, submit(client, worker, check, *(f for i in places for f in futures[4 * i : 4 * i + 4]))))
-    answers = client.gather([submit(client, w, partial(on_worker, backend, _census), shard) for w, shard in surveyed])
-    owns, counts, layouts, n_offsets = zip(*(row for answer in answers for row in answer), strict=True)
-    classes = labels.merge_classes({label for own in owns for label in own.tolist()}, {own.dtype for own in owns})
+        check = partial(
+            on_worker, backend, _first_shard, backend, [partitions[i][0] for i in places]
+        )
+        surveyed.append(
+            (
+                worker,
+                submit(
+                    client, worker, check, *(f for i in places for f in futures[4 * i : 4 * i + 4])
+                ),
+            )
+        )
+    answers = client.gather(
+        [submit(client, w, partial(on_worker, backend, _census), shard) for w, shard in surveyed]
+    )
+    owns, counts, layouts, n_offsets = zip(
+        *(row for answer in answers for row in answer), strict=True
+    )
+    classes = labels.merge_classes(
+        {label for own in owns for label in own.tolist()}, {own.dtype for own in owns}
+    )
     layout = reduce(add, layouts)
     if any(part.dtype != layout.dtype for part in layouts):
         layout = replace(layout, dtype=backend.xp.float64)
@@ -161,10 +194,14 @@ def on_cluster(client: Any, backend: Backend, X: Any, y: Any, sample_weight: Any
     if offset is not None:
         inputs.check_offset_scores(n_offsets[0], len(classes))
     places = {label: place for place, label in enumerate(classes.tolist())}
-    totals = np.bincount([places[label] for own in owns for label in own.tolist()], np.concatenate(counts))
+    totals = np.bincount(
+        [places[label] for own in owns for label in own.tolist()], np.concatenate(counts)
+    )
     finish = partial(on_worker, backend, _final_shard, places, layout.dtype)
     shards = [(worker, submit(client, worker, finish, shard)) for worker, shard in surveyed]
-    source = ClusterSource(client, shards, backend, layout, Meter(per_pass=layout.entries, rounds=1))
+    source = ClusterSource(
+        client, shards, backend, layout, Meter(per_pass=layout.entries, rounds=1)
+    )
     return Labelled(TrainingSet(source, totals), classes)
 
 
@@ -179,7 +216,9 @@ def predict_lazily(predict: Callable[[Any, Any], Any], empty: Any, X: Any, offse
 
     pieces = _pieces(X)
     lengths = list(X.chunks[0]) if hasattr(X, "chunks") else [np.nan] * len(pieces)
-    offsets = [None] * len(pieces) if offset is None else _cut_like("offset", offset, _lengths(X, pieces))
+    offsets = (
+        [None] * len(pieces) if offset is None else _cut_like("offset", offset, _lengths(X, pieces))
+    )
     apply = dask.delayed(partial(_predict_piece, predict, empty), pure=False)
     return da.concatenate(
         [

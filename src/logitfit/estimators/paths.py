@@ -42,7 +42,9 @@ def check_grid(Cs: Any) -> HostArray | int:
         return int(Cs)
     grid = np.array(Cs)
     if grid.dtype.kind not in "iuf" or grid.ndim != 1 or not grid.size or not (grid > 0).all():
-        raise ValueError(f"Cs must be a count of at least 1, or a list of positive numbers. Got {Cs!r}.")
+        raise ValueError(
+            f"Cs must be a count of at least 1, or a list of positive numbers. Got {Cs!r}."
+        )
     return grid.astype(float)
 
 
@@ -75,7 +77,9 @@ def regularization_path(  # noqa: PLR0913
         `max_iter`, `backend`, `device`, `n_jobs` and `verbose`, as for `LogisticRegression`.
     """
     if unknown := options.keys() - _OPTIONS:
-        raise TypeError(f"regularization_path() got an unexpected keyword argument {min(unknown)!r}")
+        raise TypeError(
+            f"regularization_path() got an unexpected keyword argument {min(unknown)!r}"
+        )
     if span is not None and not 1 <= span < np.inf:
         raise ValueError(f"span must be a number of at least 1. Got {span!r}.")
     grid, model = check_grid(Cs), LogisticRegression(l1_ratio=l1_ratio, **options)._draft()
@@ -85,17 +89,24 @@ def regularization_path(  # noqa: PLR0913
         model._training(X, y, sample_weight, offset) as given,
     ):
         data, n_features = given.weighted(model.class_weight), model.n_features_in_
-        settings = replace(parameters.settings_from(vars(model), n_features), report=progress.report)
+        settings = replace(
+            parameters.settings_from(vars(model), n_features), report=progress.report
+        )
         problem = Problem(data.training, settings)
         if isinstance(grid, int):
             span = span or (100 if n_features > data.training.source.layout.n_rows else 10_000)
             grid = path.automatic_grid(problem, settings.l1_ratio, count, span)
         n_scores = problem.objective.shape[0]
         arrays = np.zeros((count, n_scores, n_features)), np.zeros((count, n_scores))
-        result = RegularizationPath(grid, *arrays, np.zeros(count, bool), np.zeros(count), data.classes, model._names)
+        result = RegularizationPath(
+            grid, *arrays, np.zeros(count, bool), np.zeros(count), data.classes, model._names
+        )
         for place, fit in path.trace(problem, grid, settings.l1_ratio):
             messages.warn_unless_optimal(fit, settings, model._names, f"At C={grid[place]:g}: ")
             result.coefs[place], result.intercepts[place] = fit.model.coef, fit.model.intercept
-            result.converged[place], result.n_passes[place] = fit.stop is Stop.CONVERGED, fit.n_passes
+            result.converged[place], result.n_passes[place] = (
+                fit.stop is Stop.CONVERGED,
+                fit.n_passes,
+            )
             progress.note(advance=True)
     return result

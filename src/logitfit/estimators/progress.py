@@ -12,7 +12,9 @@ class Progress:
         if shown:
             from tqdm.auto import tqdm
 
-            self.bar = tqdm(desc=name, total=total, unit=" steps" if total is None else "fit", miniters=0)
+            self.bar = tqdm(
+                desc=name, total=total, unit=" steps" if total is None else "fit", miniters=0
+            )
 
     def __enter__(self) -> Self:
         return self

@@ -9,8 +9,17 @@ from logitfit.fitting.problem import Problem
 from logitfit.fitting.warm_up import warm_up
 from logitfit.objective import Objective, Point
 from logitfit.solvers import newton, working_set
-from logitfit.solvers.result import PROMISED_ABSOLUTE_GAP, PROMISED_GAP, Goal, Heirloom, Result, Stop, better_of, first_point
 from logitfit.solvers.ladder import affords_exact_hessian
+from logitfit.solvers.result import (
+    PROMISED_ABSOLUTE_GAP,
+    PROMISED_GAP,
+    Goal,
+    Heirloom,
+    Result,
+    Stop,
+    better_of,
+    first_point,
+)
 
 # A wide problem moves to its row space at once if that costs no more passes than this.
 _FEW_PASSES = 25
@@ -26,7 +35,9 @@ def goal_for(problem: Problem, objective: Objective) -> Goal:
         # Coefficients to within a millionth of their standard errors, or to float32's rounding.
         polish = min(1e-15, 1e-12 / n_rows) if problem.is_float64 else 1e-13
     return Goal(
-        relative=PROMISED_GAP if settings.tol is None else min(PROMISED_GAP, max(settings.tol, 1e-17)),
+        relative=PROMISED_GAP
+        if settings.tol is None
+        else min(PROMISED_GAP, max(settings.tol, 1e-17)),
         absolute=PROMISED_ABSOLUTE_GAP if problem.is_float64 else inf,
         polish=polish,
         max_iter=settings.max_iter or Goal().max_iter,
@@ -45,12 +56,17 @@ def least_without_features(objective: Objective) -> float:
     backend, xp = objective.backend, objective.backend.xp
     point = objective.evaluate(objective.null())
     # Without an offset the null intercept is the optimum, and its gradient shows that.
-    if not objective.intercept or backend.read(xp.max(xp.abs(point.gradient[:, -1])))[0] < 1e-9 * point.value**0.5:
+    if (
+        not objective.intercept
+        or backend.read(xp.max(xp.abs(point.gradient[:, -1])))[0] < 1e-9 * point.value**0.5
+    ):
         return point.value
     zero = backend.full(1, 0)
     narrow = objective.take_columns(xp.astype(zero, xp.int64))
     held = objective.join(zero, zero + inf)
-    narrow.penalty = replace(narrow.penalty, lasso=0 * narrow.penalty.ridge, bounds=(-held, held), any_free=False)
+    narrow.penalty = replace(
+        narrow.penalty, lasso=0 * narrow.penalty.ridge, bounds=(-held, held), any_free=False
+    )
     return newton.minimise(narrow, narrow.evaluate(narrow.null()), Goal(polish=1e-15)).point.value
 
 
@@ -63,7 +79,13 @@ def _no_worse_than_null(objective: Objective, theta: Array) -> Point:
     return point if isfinite(point.slope) and point.value < null.value else null
 
 
-def descend(objective: Objective, point: Point, goal: Goal, heirloom: Heirloom | None = None, guess: Array | None = None) -> Result:
+def descend(
+    objective: Objective,
+    point: Point,
+    goal: Goal,
+    heirloom: Heirloom | None = None,
+    guess: Array | None = None,
+) -> Result:
     """Minimise from an evaluated point, or from a guess if that proves better."""
     if not objective.penalty.smooth:
         return working_set.minimise(objective, point, goal, heirloom, guess)
@@ -85,11 +107,15 @@ def descend(objective: Objective, point: Point, goal: Goal, heirloom: Heirloom |
             values += [value for value in among_rows[1][:-1] if value < point.value]
             point = found
     # The answer is checked on the data itself, and mended if rounding has spoilt it.
-    result = newton.minimise(objective, point, replace(goal, max_iter=max(1, goal.max_iter - len(values))))
+    result = newton.minimise(
+        objective, point, replace(goal, max_iter=max(1, goal.max_iter - len(values)))
+    )
     return replace(result, values=values + result.values)
 
 
-def _solve_from(objective: Objective, goal: Goal, start: Array | None, heirloom: Heirloom | None) -> Result:
+def _solve_from(
+    objective: Objective, goal: Goal, start: Array | None, heirloom: Heirloom | None
+) -> Result:
     if start is None:
         return descend(objective, first_point(objective, objective.null()), goal)
     point = _no_worse_than_null(objective, start)

@@ -37,11 +37,17 @@ def gradient_descent(problem: Problem, start: Array | None) -> Result:
 
 def _epoch(problem: Problem, state: stochastic.State, total_weight: float, seed: int) -> Result:
     """Step through every row once, and evaluate the answer on all of them."""
-    objective, settings, layout = problem.objective, problem.settings, problem.objective.source.layout
+    objective, settings, layout = (
+        problem.objective,
+        problem.settings,
+        problem.objective.source.layout,
+    )
     # A batch should have at least as many entries as a step has parameters to update.
     least = layout.n_rows * layout.n_columns // max(layout.entries, 1)
     size = settings.batch_size or max(min(256, layout.n_rows // 100), 16, least)
-    descent = stochastic.Descent(objective, total_weight, settings.learning_rate, problem.moments_in_frame)
+    descent = stochastic.Descent(
+        objective, total_weight, settings.learning_rate, problem.moments_in_frame
+    )
     before = state.average
     for batch in stochastic.batches(objective, size, seed):
         descent.step(state, batch)
@@ -60,7 +66,11 @@ def stochastic_descent(problem: Problem, start: Array | None) -> Result:
     goal, n_rows = problem.first_order_goal(_EPOCHS), problem.objective.source.layout.n_rows
     start = _zero(problem) if start is None else start
     state, values, optimum = stochastic.State(start, start, 0), [], cache(lambda: _optimum(problem))
-    first_value = None if problem.settings.learning_rate is None else first_point(problem.objective, start).value
+    first_value = (
+        None
+        if problem.settings.learning_rate is None
+        else first_point(problem.objective, start).value
+    )
     for epoch in range(goal.max_iter):
         result = _epoch(problem, state, n_rows, problem.settings.seed + epoch)
         values += result.values
@@ -69,7 +79,11 @@ def stochastic_descent(problem: Problem, start: Array | None) -> Result:
             goal.report(values[-1], gain)
         if result.stop is Stop.DIVERGED:
             break
-        if problem.settings.tol and gain <= goal.gap(values[-1]) and gd.is_close(values[-1], goal, optimum()):
+        if (
+            problem.settings.tol
+            and gain <= goal.gap(values[-1])
+            and gd.is_close(values[-1], goal, optimum())
+        ):
             return replace(result, stop=Stop.CONVERGED, values=values)
     diverged = first_value is not None and values[-1] > 1.1 * first_value
     return replace(result, stop=Stop.DIVERGED if diverged else result.stop, values=values)
@@ -91,18 +105,26 @@ def after_fit(model: Model, training: TrainingSet) -> Online:
     return Online(model, n_rows // 64, n_rows * training.weight_unit, None)
 
 
-def update(training: TrainingSet, settings: Settings, model: Model | None, earlier: Online | None) -> tuple[Fit, Online]:
+def update(
+    training: TrainingSet, settings: Settings, model: Model | None, earlier: Online | None
+) -> tuple[Fit, Online]:
     """Take one epoch on new rows. The penalty is weighed against all rows so far."""
     problem = Problem(training, replace(settings, solver="sgd"), earlier and earlier.moments)
     average = _zero(problem) if model is None else problem.parameters(model)
     state = stochastic.State(average, average, 0)
     weight = training.source.layout.n_rows * training.weight_unit
     if earlier is not None:
-        state.theta, state.steps, weight = problem.parameters(earlier.iterate), earlier.steps, weight + earlier.weight
+        state.theta, state.steps, weight = (
+            problem.parameters(earlier.iterate),
+            earlier.steps,
+            weight + earlier.weight,
+        )
     result = _epoch(problem, state, weight / training.weight_unit, settings.seed + state.steps)
     iterate = result.point.theta if result.stop is Stop.DIVERGED else state.theta
     # The batch carries only its share of the penalty.
     (penalty,) = problem.backend.read(problem.objective.penalty.value(result.point.theta))
     share = training.source.layout.n_rows * training.weight_unit / weight
     result.values = [result.point.value - (1 - share) * penalty]
-    return problem.fit_of(result), Online(problem.model(iterate), state.steps, weight, problem.moments)
+    return problem.fit_of(result), Online(
+        problem.model(iterate), state.steps, weight, problem.moments
+    )

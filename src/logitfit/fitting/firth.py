@@ -26,7 +26,10 @@ class ProfileError(ArithmeticError):
 def jeffreys_of(problem: Problem) -> Jeffreys:
     """Return Firth's objective. Its determinant needs float64."""
     objective = problem.objective
-    return Jeffreys(replace(objective, source=objective.source.astype(problem.backend.xp.float64)), problem.training.weight_unit)
+    return Jeffreys(
+        replace(objective, source=objective.source.astype(problem.backend.xp.float64)),
+        problem.training.weight_unit,
+    )
 
 
 def penalised_log_likelihood(problem: Problem, value: float) -> float:
@@ -39,7 +42,9 @@ def _start(problem: Problem, jeffreys: Jeffreys) -> FirthPoint:
     objective, point = jeffreys.objective, None
     if objective.source.layout.n_rows > 100 * objective.shape[1] and not problem.is_small:
         # With many rows the ordinary fit is close, and its steps cost a tenth as much.
-        ordinary = exact.solve(objective, Goal(relative=1.0, absolute=1e-3, max_iter=12, rough=True))
+        ordinary = exact.solve(
+            objective, Goal(relative=1.0, absolute=1e-3, max_iter=12, rough=True)
+        )
         point = jeffreys.evaluate(ordinary.point.theta) if ordinary.stop is Stop.CONVERGED else None
     if point is None or point.hessian.is_blurred(1e-10):
         point = jeffreys.evaluate(first_point(objective, objective.null()).theta)
@@ -52,7 +57,9 @@ def _start(problem: Problem, jeffreys: Jeffreys) -> FirthPoint:
 def fit(problem: Problem) -> Fit:
     """Maximise the penalised likelihood."""
     jeffreys, settings, unit = jeffreys_of(problem), problem.settings, problem.training.weight_unit
-    goal = Goal(absolute=_GAP / unit, max_iter=settings.max_iter or _STEPS, report=problem.reporter())
+    goal = Goal(
+        absolute=_GAP / unit, max_iter=settings.max_iter or _STEPS, report=problem.reporter()
+    )
     outcome = firth.minimise(jeffreys, _start(problem, jeffreys), goal)
     result = outcome.result
     if result.stop is Stop.CONVERGED:
@@ -66,7 +73,9 @@ class Profile:
 
     def __init__(self, jeffreys: Jeffreys, best: FirthPoint, held: Array) -> None:
         self.jeffreys, self.best, self.held = jeffreys, best, held
-        self.dot = lambda vector: jeffreys.objective.backend.read(jeffreys.objective.backend.dot(held, vector))[0]
+        self.dot = lambda vector: jeffreys.objective.backend.read(
+            jeffreys.objective.backend.dot(held, vector)
+        )[0]
         self.estimate = self.dot(best.theta)
         self.error = sqrt(self.dot(self._across(best)) / jeffreys.unit)
 
@@ -75,8 +84,14 @@ class Profile:
 
     def _move(self, point: FirthPoint, to: float) -> tuple[FirthPoint, float, float]:
         """Return the best point at a new value, with twice the log likelihood lost and its slope."""
-        jeffreys, backend, across = self.jeffreys, self.jeffreys.objective.backend, self._across(point)
-        start = jeffreys.evaluate(point.theta + (to - self.dot(point.theta)) / self.dot(across) * across, point)
+        jeffreys, backend, across = (
+            self.jeffreys,
+            self.jeffreys.objective.backend,
+            self._across(point),
+        )
+        start = jeffreys.evaluate(
+            point.theta + (to - self.dot(point.theta)) / self.dot(across) * across, point
+        )
         if start is None:
             raise ProfileError
         goal = Goal(absolute=_PROFILE_GAP / jeffreys.unit, max_iter=_STEPS)
@@ -110,5 +125,9 @@ class Profile:
             following = distance + 2 * root * (abs(z) - root) / slope if slope > 0 else inf
             if abs(root - abs(z)) < 1e-4 and slope > 0:
                 return float(self.estimate + side * following)
-            distance = following if inside < following < min(outside, 2 * distance) else (inside + min(outside, 3 * distance)) / 2
+            distance = (
+                following
+                if inside < following < min(outside, 2 * distance)
+                else (inside + min(outside, 3 * distance)) / 2
+            )
         raise ProfileError

@@ -33,7 +33,9 @@ class Problem:
     moments: Moments | None
     moments_in_frame: tuple[Array, Array] | None
 
-    def __init__(self, training: TrainingSet, settings: Settings, earlier: Moments | None = None) -> None:
+    def __init__(
+        self, training: TrainingSet, settings: Settings, earlier: Moments | None = None
+    ) -> None:
         """`earlier` describes rows that were seen before these, and that also count for `standardize`."""
         self.training, self.settings = training, settings
         source, backend = training.source, training.source.backend
@@ -43,7 +45,9 @@ class Problem:
         self.is_small = source.layout.entries <= SMALL
         if self.is_small and not self.is_float64:
             source = source.astype(backend.xp.float64)
-        plain = settings.solver == "gd" or (settings.solver == "sgd" and settings.learning_rate is not None)
+        plain = settings.solver == "gd" or (
+            settings.solver == "sgd" and settings.learning_rate is not None
+        )
         frame = survey(source, rescale=settings.solver not in {"gd", "sgd"})
         source, centre = source.reframed(frame.shift, frame.scale), frame.centre
         shift = 0.0 if frame.shift is None else to_numpy(frame.shift)
@@ -71,7 +75,9 @@ class Problem:
             None if isinstance(anchor, float) or not anchor.any() else backend.asarray(anchor),
         )
 
-    def _moments(self, source: Source, shift: HostArray | float, earlier: Moments | None) -> Moments:
+    def _moments(
+        self, source: Source, shift: HostArray | float, earlier: Moments | None
+    ) -> Moments:
         """Return the moments of the unshifted columns, and keep those of the shifted ones."""
         mean, variance = map(to_numpy, mean_and_variance(source))
         if not np.isfinite(variance).all():
@@ -92,12 +98,14 @@ class Problem:
         """Return the penalty in the solver's coordinates and units of weight."""
         settings = self.settings
         strength: HostArray | float = 1 / (C * self.training.weight_unit)
-        any_free = all_free = C == inf
+        any_free = all_free = inf == C
         if settings.penalty_factor is not None:
             strength = strength * settings.penalty_factor
             any_free, all_free = not np.all(strength), not np.any(strength)
         # A column so small that its penalty would overflow has a coefficient of zero either way.
-        ridge = self._per_parameter(np.minimum((1 - l1_ratio) * strength * self.spread * self.spread, 1e200), 0.0)
+        ridge = self._per_parameter(
+            np.minimum((1 - l1_ratio) * strength * self.spread * self.spread, 1e200), 0.0
+        )
         lasso = bounds = None
         if (l1_ratio > 0 and not all_free) or settings.bounds is not None:
             lasso = self._per_parameter(l1_ratio * strength * self.spread, 0.0)
@@ -127,14 +135,19 @@ class Problem:
     def for_exact_solver(self) -> "Problem":
         """Return the same problem for the default solver, to be solved well within the promise."""
         tol = min(self.settings.tol or PROMISED_GAP, PROMISED_GAP) / 100
-        return Problem(self.training, replace(self.settings, solver="auto", tol=tol, max_iter=None, report=None))
+        return Problem(
+            self.training,
+            replace(self.settings, solver="auto", tol=tol, max_iter=None, report=None),
+        )
 
     def first_order_goal(self, steps: int) -> Goal:
         """Return the goal of a solver for which `tol` may also loosen the promise."""
         tol = self.settings.tol
         absolute = PROMISED_ABSOLUTE_GAP if tol is None and self.is_float64 else inf
         relative = PROMISED_GAP if tol is None else tol
-        return Goal(relative, absolute, max_iter=self.settings.max_iter or steps, report=self.reporter())
+        return Goal(
+            relative, absolute, max_iter=self.settings.max_iter or steps, report=self.reporter()
+        )
 
     def reporter(self) -> Callable[[float, float], None] | None:
         """Return what tells the settings' `report` about F and the gap, in its terms."""
@@ -148,7 +161,11 @@ class Problem:
         source = self.training.source
         passes = (source.meter.entries - self.entries_read) / max(source.meter.per_pass, 1)
         self.entries_read = source.meter.entries
-        separating = None if result.separating is None else np.flatnonzero(to_numpy(result.separating))
+        separating = (
+            None if result.separating is None else np.flatnonzero(to_numpy(result.separating))
+        )
         curve = np.array(result.values) / source.layout.n_rows
         gap = result.gap / max(result.point.value, 1e-300)
-        return Fit(self.model(result.point.theta, objective), result.stop, curve, passes, gap, separating)
+        return Fit(
+            self.model(result.point.theta, objective), result.stop, curve, passes, gap, separating
+        )

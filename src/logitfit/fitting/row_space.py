@@ -45,7 +45,9 @@ def solve_among_rows(
     source.meter.entries += source.layout.entries
     diagonal = xp.linalg.diagonal(kernel)
     try:
-        factor = Factor(backend, xp.asarray(kernel, copy=True), diagonal + xp.mean(diagonal), NOISE[8])
+        factor = Factor(
+            backend, xp.asarray(kernel, copy=True), diagonal + xp.mean(diagonal), NOISE[8]
+        )
     except UnusableHessianError:
         return None
     square = backend.pack(factor.triangle.forward(kernel), xp.float64)
@@ -57,7 +59,9 @@ def solve_among_rows(
         centre=xp.mean(square, axis=0),
         anchor=None,
     )
-    result = solve(reduced, replace(goal, relative=0.1 * goal.relative, absolute=0.1 * goal.absolute))
+    result = solve(
+        reduced, replace(goal, relative=0.1 * goal.relative, absolute=0.1 * goal.absolute)
+    )
     theta = result.point.theta
     mixture = factor.triangle.backward(objective.coefficients(theta))
 

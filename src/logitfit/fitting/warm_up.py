@@ -39,7 +39,9 @@ def _prior_for_rare_columns(smaller: Objective, boost: float) -> Penalty | None:
         return None
     # This expects a sparse column to change a margin by about 1/2.
     prior = xp.where(support < 0.05, 4 * boost * magnitudes**2, 0.0)
-    prior = smaller.join(xp.where(prior < 1e200, prior, 0.0)[None, :], backend.full((1, 1), 0))[0, :]
+    prior = smaller.join(xp.where(prior < 1e200, prior, 0.0)[None, :], backend.full((1, 1), 0))[
+        0, :
+    ]
     return replace(smaller.penalty, ridge=smaller.penalty.ridge + prior)
 
 
@@ -59,7 +61,10 @@ def warm_up(
         sampling_gap = 0.5 * objective.shape[0] * objective.shape[1] * boost
         goal = Goal(relative=0.02, absolute=0.5 * sampling_gap, max_iter=30, rough=True)
         result = solve(smaller, goal, theta, heirloom)
-        theta, heirloom = result.point.theta, result.heirloom and replace(result.heirloom, only_a_guide=True)
+        theta, heirloom = (
+            result.point.theta,
+            result.heirloom and replace(result.heirloom, only_a_guide=True),
+        )
         if not any_rare:
             heirloom = bequeath(smaller, result.point, heirloom, first_rung(objective), boost)
     return theta, heirloom

@@ -57,12 +57,20 @@ def summarize(  # noqa: PLR0913
     settings = _check_request(model, cov, groups, level)
     reader = model._draft()
     if y is None and (hasattr(X, "shape") or sample_weight is not None or offset is not None):
-        raise ValueError("summarize needs y, unless X is a stream of batches, which hold their own weights.")
-    opened = reader._training_on_batches(X, reset=False) if y is None else reader._training(X, y, sample_weight, offset, reset=False)
+        raise ValueError(
+            "summarize needs y, unless X is a stream of batches, which hold their own weights."
+        )
+    opened = (
+        reader._training_on_batches(X, reset=False)
+        if y is None
+        else reader._training(X, y, sample_weight, offset, reset=False)
+    )
     with opened as given:
         data = given.weighted(None)
         if data.classes.tolist() != model.classes_.tolist():
-            raise ValueError(f"The model has classes {model.classes_.tolist()}, but y has {data.classes.tolist()}.")
+            raise ValueError(
+                f"The model has classes {model.classes_.tolist()}, but y has {data.classes.tolist()}."
+            )
         analysis = _Analysis(model, Problem(data.training, settings))
         is_firth = isinstance(model, FirthLogisticRegression)
         return analysis.firth(level) if is_firth else analysis.wald(cov, groups, level)
@@ -71,7 +79,9 @@ def summarize(  # noqa: PLR0913
 def _check_request(model: Any, cov: str, groups: Any, level: float) -> Settings:
     """Refuse what needs no look at the data. Return the settings of the plain likelihood."""
     if not isinstance(model, LinearClassifier):
-        raise TypeError(f"summarize needs one of logitfit's estimators. Got {type(model).__name__}.")
+        raise TypeError(
+            f"summarize needs one of logitfit's estimators. Got {type(model).__name__}."
+        )
     coef = model._model().coef
     if cov not in _COVARIANCES:
         raise ValueError(f"cov must be one of {_COVARIANCES}. Got {cov!r}.")
@@ -79,9 +89,12 @@ def _check_request(model: Any, cov: str, groups: Any, level: float) -> Settings:
         raise ValueError("cov='cluster' and groups go together: give both or neither.")
     if not (isinstance(level, Real) and 0 < level < 1):
         raise ValueError(f"level must be between 0 and 1, such as 0.95. Got {level!r}.")
-    parameters = vars(model) | {"C": getattr(model, "C_", getattr(model, "C", inf)), "solver": "auto"}
+    parameters = vars(model) | {
+        "C": getattr(model, "C_", getattr(model, "C", inf)),
+        "solver": "auto",
+    }
     settings = settings_from(parameters, coef.shape[1])
-    if settings.C < inf and (settings.penalty_factor is None or settings.penalty_factor.any()):
+    if inf > settings.C and (settings.penalty_factor is None or settings.penalty_factor.any()):
         raise ValueError(
             "The model is penalised, so its coefficients are biased and standard errors would mislead. "
             "Refit with penalty=None, or use FirthLogisticRegression."
@@ -92,10 +105,19 @@ def _check_request(model: Any, cov: str, groups: Any, level: float) -> Settings:
             "Refit without it."
         )
     if isinstance(model, FirthLogisticRegression) and cov != "nonrobust":
-        raise ValueError("Firth's intervals and tests come from the likelihood, so cov must be 'nonrobust'.")
-    if settings.bounds and (held := ((coef <= settings.bounds[0]) | (coef >= settings.bounds[1])).any(axis=0)).any():
+        raise ValueError(
+            "Firth's intervals and tests come from the likelihood, so cov must be 'nonrobust'."
+        )
+    if (
+        settings.bounds
+        and (
+            held := ((coef <= settings.bounds[0]) | (coef >= settings.bounds[1])).any(axis=0)
+        ).any()
+    ):
         where = messages.name_columns(np.flatnonzero(held), model._names)
-        raise ValueError(f"A bound holds the coefficient of {where}, so it has no standard error. Refit without bounds, or without it.")
+        raise ValueError(
+            f"A bound holds the coefficient of {where}, so it has no standard error. Refit without bounds, or without it."
+        )
     return Settings(C=inf, fit_intercept=settings.fit_intercept)
 
 
@@ -118,8 +140,12 @@ class _Analysis:
         if not isinstance(self.model, FirthLogisticRegression):
             columns = exact.solve(self.objective, Goal(), self.theta).separating
         if columns is not None:
-            raise ValueError(messages.separation(np.flatnonzero(to_numpy(columns)), self.model._names))
-        raise ValueError("The fit did not converge, so its standard errors would mislead. Refit with solver='auto' and the default max_iter.")
+            raise ValueError(
+                messages.separation(np.flatnonzero(to_numpy(columns)), self.model._names)
+            )
+        raise ValueError(
+            "The fit did not converge, so its standard errors would mislead. Refit with solver='auto' and the default max_iter."
+        )
 
     def _inverse(self, hessian: Joint, point: Point) -> Array:
         """Return the inverse information in centred coordinates, if the model is at the optimum."""
@@ -140,17 +166,25 @@ class _Analysis:
         slopes = np.eye(n_columns, self.objective.shape[1]) / np.reshape(problem.scale, (-1, 1))
         if not self.objective.intercept:
             return slopes  # type: ignore[no-any-return]
-        origin = problem.origin / problem.scale + (centre if isinstance(centre, float) else to_numpy(centre))
+        origin = problem.origin / problem.scale + (
+            centre if isinstance(centre, float) else to_numpy(centre)
+        )
         return np.vstack([np.append(-origin * np.ones(n_columns), 1.0), slopes])
 
-    def _summary(self, hessian: Joint, centred_cov: Array, loss: float, method: str, level: float) -> Summary:
+    def _summary(
+        self, hessian: Joint, centred_cov: Array, loss: float, method: str, level: float
+    ) -> Summary:
         model, intercept = self.model, self.objective.intercept
         coef = np.column_stack([model.intercept_, model.coef_]) if intercept else model.coef_.copy()
         coef = coef[0] if len(coef) == 1 else coef[1:] - coef[0]
         to_terms = np.kron(np.eye(len(model.classes_) - 1), self._to_terms(hessian.centre))
         cov = to_terms @ to_numpy(centred_cov) @ to_terms.T
         errors = np.sqrt(np.diag(cov)).reshape(coef.shape)
-        names = [f"x{j}" for j in range(model.n_features_in_)] if model._names is None else model._names.tolist()
+        names = (
+            [f"x{j}" for j in range(model.n_features_in_)]
+            if model._names is None
+            else model._names.tolist()
+        )
         return Summary(
             terms=["intercept"] * intercept + names,
             classes=model.classes_,
@@ -158,7 +192,8 @@ class _Analysis:
             coef=coef,
             cov=(cov + cov.T) / 2,
             p_value=2 * ndtr(-np.abs(coef / errors)),
-            conf_int=coef[..., None] + errors[..., None] * ndtri([(1 - level) / 2, (1 + level) / 2]),
+            conf_int=coef[..., None]
+            + errors[..., None] * ndtri([(1 - level) / 2, (1 + level) / 2]),
             level=level,
             method=method,
             n_obs=self.n_obs,
@@ -182,7 +217,9 @@ class _Analysis:
             products, method = information.score_products(hessian), f"{cov} errors"
             size, lost = self.n_obs, inverse.shape[0] * (cov == "HC1")  # type: ignore[assignment]
         if size <= lost:
-            raise ValueError(f"cov={cov!r} needs more than {lost} {'group' if cov == 'cluster' else 'rows'}.")
+            raise ValueError(
+                f"cov={cov!r} needs more than {lost} {'group' if cov == 'cluster' else 'rows'}."
+            )
         sandwich = inverse @ products[part, part] @ inverse * (self.unit * size / (size - lost))
         return self._summary(hessian, sandwich, point.value, method, level)
 
@@ -210,7 +247,9 @@ class _Analysis:
         if best is None:
             raise OverflowError
         method = "Firth's fit, with profile likelihood"
-        summary = self._summary(best.hessian, self._inverse(best.hessian, best), best.loss, method, level)
+        summary = self._summary(
+            best.hessian, self._inverse(best.hessian, best), best.loss, method, level
+        )
         z, limits, statistics = float(ndtri((1 + level) / 2)), [], []
         for term, held in zip(summary.terms, self._to_terms(0.0), strict=True):
             profile = firth.Profile(jeffreys, best, self.backend.asarray(held[None, :]))

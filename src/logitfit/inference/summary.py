@@ -73,19 +73,32 @@ class Summary:
 
         index = pd.Index(self.terms, name="term")
         if self.coef.ndim == 2:
-            index = pd.MultiIndex.from_product([self.classes[1:], self.terms], names=["class", "term"])
+            index = pd.MultiIndex.from_product(
+                [self.classes[1:], self.terms], names=["class", "term"]
+            )
         return pd.DataFrame(self._columns(), index=index)
 
     def _cells(self) -> tuple[int, list[list[str]]]:
         """Return how many columns hold names, and the rows of text with the header first."""
         names = [["term"], *([term] for term in self.terms)]
         if self.coef.ndim == 2:
-            names = [["class", "term"], *([str(label), term] for label in self.classes[1:] for term in self.terms)]
+            names = [
+                ["class", "term"],
+                *([str(label), term] for label in self.classes[1:] for term in self.terms),
+            ]
         numbers = [
-            [name, *(format(value, {"z": ".2f", "p_value": ".3g"}.get(name, "#.5g")) for value in values)]
+            [
+                name,
+                *(
+                    format(value, {"z": ".2f", "p_value": ".3g"}.get(name, "#.5g"))
+                    for value in values
+                ),
+            ]
             for name, values in self._columns().items()
         ]
-        return len(names[0]), [[*left, *right] for left, *right in zip(names, *numbers, strict=True)]
+        return len(names[0]), [
+            [*left, *right] for left, *right in zip(names, *numbers, strict=True)
+        ]
 
     def _notes(self) -> tuple[str, str]:
         outcome = f"{self.classes[1]}" if self.coef.ndim == 1 else "each class"
@@ -99,14 +112,23 @@ class Summary:
         (n_names, rows), (title, footer) = self._cells(), self._notes()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
-            "  ".join(f"{cell:{'<' if i < n_names else '>'}{widths[i]}}" for i, cell in enumerate(row)) for row in rows
+            "  ".join(
+                f"{cell:{'<' if i < n_names else '>'}{widths[i]}}" for i, cell in enumerate(row)
+            )
+            for row in rows
         ]
         return "\n".join([title, "", *lines, "", footer])
 
     def _repr_html_(self) -> str:
         (n_names, rows), (title, footer) = self._cells(), self._notes()
         head, *body = (
-            "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for i, cell in enumerate(row) for tag in ["th" if i < n_names or row is rows[0] else "td"]) + "</tr>"
+            "<tr>"
+            + "".join(
+                f"<{tag}>{escape(cell)}</{tag}>"
+                for i, cell in enumerate(row)
+                for tag in ["th" if i < n_names or row is rows[0] else "td"]
+            )
+            + "</tr>"
             for row in rows
         )
         return (

@@ -88,7 +88,9 @@ class Objective:
     def null(self) -> Array:
         """Return the best parameters that ignore X and offsets, moved within bounds."""
         coef = self.backend.full((self.loss.n_scores, self.source.layout.n_columns), 0)
-        return self.penalty.clip(self.join(coef, self.loss.null_margins(self.class_totals)[:, None]))
+        return self.penalty.clip(
+            self.join(coef, self.loss.null_margins(self.class_totals)[:, None])
+        )
 
     def affine(self, theta: Array) -> Affine:
         """Prepare parameters for blocks. The vector is cast down, or X would be cast up."""
@@ -139,7 +141,9 @@ class Objective:
             return theta
         xp = self.backend.xp
         mean = self.backend.total(theta, -2)[..., None, :] / self.loss.n_scores
-        return theta - (mean if self.penalty.smooth else xp.where(self.penalty.sums_to_zero(), mean, 0.0))
+        return theta - (
+            mean if self.penalty.smooth else xp.where(self.penalty.sums_to_zero(), mean, 0.0)
+        )
 
     def with_best_shift(self, point: Point) -> Point:
         """Move softmax parameters to where a lasso term is least and the loss is the same.
@@ -173,4 +177,9 @@ class Objective:
         """Estimate the time of `evaluate`."""
         layout, costs, n_scores = self.source.layout, self.backend.costs, self.loss.n_scores
         products = 1.6 * layout.product_seconds(self.backend, n_scores)
-        return 30 * costs.call + self.source.pass_overhead() + products + layout.n_rows * n_scores * costs.score
+        return (
+            30 * costs.call
+            + self.source.pass_overhead()
+            + products
+            + layout.n_rows * n_scores * costs.score
+        )

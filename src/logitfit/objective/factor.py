@@ -30,7 +30,9 @@ class Factor:
                 if triangle.fault is None:
                     return
                 # One wait for the device serves both questions.
-                fault, self.least_eigenvalue = backend.read(triangle.fault, self._inverse_iteration())
+                fault, self.least_eigenvalue = backend.read(
+                    triangle.fault, self._inverse_iteration()
+                )
                 if fault < 1:
                     return
             noise *= 100

@@ -65,7 +65,9 @@ class GramPass:
         xp, loss = self.loss.backend.xp, self.loss
         weights, rows = block.weights, None
         if self.fraction == 1:
-            block = block.load() if block.X.entries <= loss.backend.costs.block_bytes // 4 else block
+            block = (
+                block.load() if block.X.entries <= loss.backend.costs.block_bytes // 4 else block
+            )
             margins = self.affine.margins(block)
         else:
             margins, curvature, leverages = self._survey(block)
@@ -80,7 +82,11 @@ class GramPass:
         """Return the Gram matrix of the gradients of the rows' losses."""
         _, residuals = self.loss.loss_and_residual(self.affine.margins(block), block.labels)
         weights = block.weights
-        return self._gram(block, None, residuals if weights is None else residuals * self.loss.backend.xp.sqrt(weights))
+        return self._gram(
+            block,
+            None,
+            residuals if weights is None else residuals * self.loss.backend.xp.sqrt(weights),
+        )
 
     def per_class(self, block: Block) -> Results:
         """Return each class's own block of the Hessian, one after another."""
@@ -93,7 +99,9 @@ class GramPass:
 
     def pooled(self, block: Block) -> Results:
         """Return the sum of the classes' blocks."""
-        return self._weighted_gram(block, self.loss.backend.xp.sum(self._survey(block)[1], axis=0), None)
+        return self._weighted_gram(
+            block, self.loss.backend.xp.sum(self._survey(block)[1], axis=0), None
+        )
 
 
 def run_gram_pass(objective: Objective, job: GramPass, kind: str) -> Results:
@@ -109,7 +117,9 @@ def border(objective: Objective, square: Array, sides: Array, corner: Array) -> 
     """Put a GramPass's results together, as (j, columns + 1, j, columns + 1)."""
     xp, j = objective.backend.xp, corner.shape[0]
     n_columns = square.shape[0] // j
-    gram = xp.empty((j, n_columns + 1, j, n_columns + 1), dtype=xp.float64, device=objective.backend.device)
+    gram = xp.empty(
+        (j, n_columns + 1, j, n_columns + 1), dtype=xp.float64, device=objective.backend.device
+    )
     sides = xp.reshape(sides, (j, n_columns, j))
     gram[:, :-1, :, :-1] = xp.reshape(square, (j, n_columns, j, n_columns))
     gram[:, :-1, :, -1] = sides
@@ -146,7 +156,9 @@ def _largest_and_total(loss: Loss, left: Results, right: Results) -> Results:
     return loss.backend.xp.maximum(left[0], right[0]), left[1] + right[1]
 
 
-def curvature_falls(objective: Objective, before: Array, after: Array, probes: Array, limit: float) -> list[float]:
+def curvature_falls(
+    objective: Objective, before: Array, after: Array, probes: Array, limit: float
+) -> list[float]:
     """Compare the rows' curvature at two points.
 
     Return the largest factor by which one falls, and the total leverage of those that fall by more
@@ -154,4 +166,6 @@ def curvature_falls(objective: Objective, before: Array, after: Array, probes: A
     """
     loss, stacked = objective.loss, objective.backend.xp.concat([before, after, probes])
     on_block = partial(_falls, loss, objective.affine(stacked), limit)
-    return objective.backend.read(*objective.source.sum(on_block, stacked.shape[0], partial(_largest_and_total, loss)))
+    return objective.backend.read(
+        *objective.source.sum(on_block, stacked.shape[0], partial(_largest_and_total, loss))
+    )

@@ -30,13 +30,23 @@ class Request:
     def gram_pass(self, *, by_leverage: bool = True) -> GramPass:
         """Return the pass that computes it."""
         objective, previous, xp = self.objective, self.previous, self.objective.backend.xp
-        centre, stacked = objective.centre if previous is None else previous.overall_mean(), self.theta
+        centre, stacked = (
+            objective.centre if previous is None else previous.overall_mean(),
+            self.theta,
+        )
         if not objective.intercept:
             centre = xp.zeros_like(centre)
         if by_leverage and self.fraction < 1 and previous is not None:
             stacked = xp.concat([stacked, previous.probes(3 if objective.shape[0] == 1 else 1)])
         mean_leverage = objective.shape[1] / objective.source.layout.n_rows
-        return GramPass(objective.loss, objective.affine(stacked), centre, self.dtype, self.fraction, mean_leverage)
+        return GramPass(
+            objective.loss,
+            objective.affine(stacked),
+            centre,
+            self.dtype,
+            self.fraction,
+            mean_leverage,
+        )
 
 
 class Hessian(ABC):
@@ -276,7 +286,9 @@ class Joint(Hessian):
     def solve_on(self, face: Array, gradient: Array) -> Array:
         """Apply the inverse of the block of the entries in a mask, in centred coordinates."""
         self.face, self.factor = self._rows(face)[0, :], None
-        step = self.backend.solve_on(self.face, self.matrix, self.ridge + self._damping, self._rows(gradient)[0, :])
+        step = self.backend.solve_on(
+            self.face, self.matrix, self.ridge + self._damping, self._rows(gradient)[0, :]
+        )
         return self.backend.xp.reshape(step, gradient.shape)
 
     def current_factor(self) -> Factor:
@@ -316,7 +328,9 @@ class Joint(Hessian):
         return min(largest, limit) if leverage < 0.04 else largest
 
     def _solve(self, gradient: Array) -> Array:
-        return self.backend.xp.reshape(self.current_factor().solve(self._rows(gradient)), gradient.shape)
+        return self.backend.xp.reshape(
+            self.current_factor().solve(self._rows(gradient)), gradient.shape
+        )
 
     def _unwhiten(self, noise: Array) -> Array:
         xp, rows = self.backend.xp, self._rows(noise)

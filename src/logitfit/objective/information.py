@@ -84,9 +84,17 @@ def _add_groups(loss: Loss, n_groups: int, left: Results, right: Results) -> Res
 def cluster_products(hessian: Joint, groups: Array, n_groups: int) -> tuple[Array, int]:
     """Return sum_c g_c g_c' for the clusters' summed gradients, and how many clusters have weight."""
     objective, backend, xp = hessian.objective, hessian.backend, hessian.backend.xp
-    loss, n_scores, width = objective.loss, objective.loss.n_scores, objective.source.layout.n_columns + 1
+    loss, n_scores, width = (
+        objective.loss,
+        objective.loss.n_scores,
+        objective.source.layout.n_columns + 1,
+    )
     on_block = partial(_group_sums, loss, objective.affine(hessian.theta), hessian.centre, groups)
-    results = objective.source.sum(on_block, n_scores * width // 4 + 1, partial(_add_groups, loss, n_groups))
+    results = objective.source.sum(
+        on_block, n_scores * width // 4 + 1, partial(_add_groups, loss, n_groups)
+    )
     sums = _spread_out(loss, n_groups, results)
     (count,) = backend.read(backend.total(xp.any(sums != 0, axis=1)))
-    return hessian.in_parameters(xp.reshape(backend.gram(sums), (n_scores, width, n_scores, width))), int(count)
+    return hessian.in_parameters(
+        xp.reshape(backend.gram(sums), (n_scores, width, n_scores, width))
+    ), int(count)

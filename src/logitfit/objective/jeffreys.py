@@ -35,7 +35,11 @@ def _with_leverages(loss: Loss, affine: Affine, whitening: Affine, block: Block)
     losses, residuals = loss.loss_and_residual(margins, block.labels)
     leverages = loss.curvature(margins) * backend.column_norms(whitened)
     residuals = block.weigh(residuals + leverages * 0.5 * xp.tanh(0.5 * margins))
-    return backend.total(block.weigh(losses)), block.X.transposed_times(residuals), backend.total(residuals, 1)
+    return (
+        backend.total(block.weigh(losses)),
+        block.X.transposed_times(residuals),
+        backend.total(residuals, 1),
+    )
 
 
 @dataclass(slots=True)
@@ -54,8 +58,16 @@ class Jeffreys:
         except UnusableHessianError:
             return None
         triangle = hessian.current_factor().triangle
-        whitening = hessian.uncentred(triangle.backward(backend.eye(theta.shape[1]))) / self.unit**0.5
-        on_block = partial(_with_leverages, objective.loss, objective.affine(theta), objective.affine(whitening))
+        whitening = (
+            hessian.uncentred(triangle.backward(backend.eye(theta.shape[1]))) / self.unit**0.5
+        )
+        on_block = partial(
+            _with_leverages, objective.loss, objective.affine(theta), objective.affine(whitening)
+        )
         loss, *gradients = objective.source.sum(on_block, theta.shape[1] // 4 + 1)
         loss, value = backend.read(loss, loss - triangle.log_determinant() / self.unit)
-        return FirthPoint(theta, value, objective.pull_back(*gradients), 0.0, loss, hessian) if value < inf else None
+        return (
+            FirthPoint(theta, value, objective.pull_back(*gradients), 0.0, loss, hessian)
+            if value < inf
+            else None
+        )

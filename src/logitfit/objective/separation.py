@@ -67,13 +67,17 @@ def separating_columns(objective: Objective, direction: Array) -> Array | None:
         sizes = objective.affine(xp.max(xp.abs(candidate), axis=0, keepdims=True))
         sizes.constant = xp.abs(sizes.constant)
         on_block = partial(_worst_and_best, loss, objective.affine(candidate), sizes)
-        worst, best = backend.read(*objective.source.sum(on_block, loss.n_scores, partial(_largest_of_each, loss)))
+        worst, best = backend.read(
+            *objective.source.sum(on_block, loss.n_scores, partial(_largest_of_each, loss))
+        )
         if best > 0 and worst <= _SLACK * min(best, 1):
             return objective.coefficients(telling)[0, :]
     return None
 
 
-def flattened_parts(objective: Objective, theta: Array, near: Joint, guesses: list[Array]) -> list[Array]:
+def flattened_parts(
+    objective: Objective, theta: Array, near: Joint, guesses: list[Array]
+) -> list[Array]:
     """Return the part of each guess in the directions whose curvature has vanished since the start.
 
     Only rows that are predicted perfectly depend on those. Directions that never had any curvature,
@@ -88,10 +92,18 @@ def flattened_parts(objective: Objective, theta: Array, near: Joint, guesses: li
     whitening = xp.where(spectrum > 1e-12, basis / xp.sqrt(xp.abs(spectrum)), 0.0) * scale[:, None]
     ratios, basis = xp.linalg.eigh(whitening.T @ now.of_data @ whitening)
     flat = xp.where(ratios < _VANISHED, whitening @ basis, 0.0)
-    if not backend.read(xp.max(xp.abs(flat)))[0] > 1e-9 * backend.read(xp.min(xp.where(free, scale, inf)))[0]:
+    if (
+        not backend.read(xp.max(xp.abs(flat)))[0]
+        > 1e-9 * backend.read(xp.min(xp.where(free, scale, inf)))[0]
+    ):
         return []
-    centred = (xp.reshape(now.centred_step(xp.asarray(guess, copy=True)), (-1,)) for guess in guesses)
-    return [objective.identify(now.uncentred(xp.reshape(flat @ (guess @ start.of_data @ flat), shape))) for guess in centred]
+    centred = (
+        xp.reshape(now.centred_step(xp.asarray(guess, copy=True)), (-1,)) for guess in guesses
+    )
+    return [
+        objective.identify(now.uncentred(xp.reshape(flat @ (guess @ start.of_data @ flat), shape)))
+        for guess in centred
+    ]
 
 
 def _signed_sums(loss: Loss, block: Block) -> Results:

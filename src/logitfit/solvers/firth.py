@@ -38,7 +38,9 @@ def _direction(jeffreys: Jeffreys, point: FirthPoint, memory: Memory, held: Arra
     return -memory.solve(within, point.gradient - backend.dot(point.gradient, across) * held)[1]
 
 
-def minimise(jeffreys: Jeffreys, point: FirthPoint, goal: Goal, held: Array | None = None) -> Outcome:
+def minimise(
+    jeffreys: Jeffreys, point: FirthPoint, goal: Goal, held: Array | None = None
+) -> Outcome:
     """Minimise to a gap of `goal.absolute`, keeping the product of `held` and the parameters fixed.
 
     The last step is not evaluated if the steps before it show that it will reach the goal.
@@ -52,14 +54,18 @@ def minimise(jeffreys: Jeffreys, point: FirthPoint, goal: Goal, held: Array | No
         if gap < 0 and memory.count:
             memory.clear()
             continue
-        if gap <= goal.absolute or (gap <= 1e4 * goal.absolute and gap * gap <= goal.absolute * last_gap):
+        if gap <= goal.absolute or (
+            gap <= 1e4 * goal.absolute and gap * gap <= goal.absolute * last_gap
+        ):
             stop = Stop.CONVERGED
             break
         if len(values) >= goal.max_iter:
             break
         # Where the loss is large, it has many rows behind it, and the objective is close to convex.
         longest = max(_LONGEST_STEP, (0.1 * point.loss * jeffreys.unit) ** 0.5)
-        moved = _search(jeffreys, point, step * min(1.0, longest / (2 * gap * jeffreys.unit) ** 0.5))
+        moved = _search(
+            jeffreys, point, step * min(1.0, longest / (2 * gap * jeffreys.unit) ** 0.5)
+        )
         if moved is None:
             stop = Stop.CONVERGED if gap < 1e-12 * point.loss else Stop.STALLED
             break
@@ -75,7 +81,9 @@ def _search(jeffreys: Jeffreys, point: FirthPoint, step: Array) -> FirthPoint | 
     """Halve the step until the value falls, or changes by no more than rounding."""
     for _ in range(_HALVINGS):
         trial = jeffreys.evaluate(point.theta + step, point)
-        if trial is not None and trial.value <= point.value + 1e-13 * (point.loss + abs(point.value)):
+        if trial is not None and trial.value <= point.value + 1e-13 * (
+            point.loss + abs(point.value)
+        ):
             return trial
         step = 0.5 * step
     return None

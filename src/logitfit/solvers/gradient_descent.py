@@ -26,7 +26,11 @@ _RISE = 1e-5
 
 
 def minimise(
-    objective: Objective, theta: Array, goal: Goal, rate: float | None, optimum: Callable[[], Result]
+    objective: Objective,
+    theta: Array,
+    goal: Goal,
+    rate: float | None,
+    optimum: Callable[[], Result],
 ) -> Result:
     """Take steps until F is within the goal of `optimum()`. A goal of zero takes every step.
 
@@ -39,7 +43,9 @@ def minimise(
     values: list[float] = []
     rose = False
     while len(values) < goal.max_iter:
-        moved = objective.evaluate(objective.penalty.prox(point.theta - step * point.gradient, step))
+        moved = objective.evaluate(
+            objective.penalty.prox(point.theta - step * point.gradient, step)
+        )
         if not moved.value < 1e100 * first_value:
             return Result(point, Stop.DIVERGED, values or [point.value])
         gain, point = point.value - moved.value, moved
@@ -47,8 +53,15 @@ def minimise(
         if goal.report:
             goal.report(point.value, abs(gain))
         # Too large a rate may also swing for ever, with F rising on every other step.
-        rose = len(values) > 1 and max(-gain, values[-2] - values[max(-3, -len(values))]) > _RISE * first_value
-        if goal.relative and abs(gain) <= goal.gap(point.value) and is_close(point.value, goal, optimum()):
+        rose = (
+            len(values) > 1
+            and max(-gain, values[-2] - values[max(-3, -len(values))]) > _RISE * first_value
+        )
+        if (
+            goal.relative
+            and abs(gain) <= goal.gap(point.value)
+            and is_close(point.value, goal, optimum())
+        ):
             break
     if rose or point.value > first_value * (1 + _RISE):
         return Result(point, Stop.DIVERGED, values)
@@ -58,7 +71,9 @@ def minimise(
     if best.stop is Stop.SEPARATED:
         return Result(point, best.stop, values, separating=best.separating)
     gap = point.value - best.point.value
-    reached = gap <= (goal.gap(best.point.value) if goal.relative else goal.promised_gap(best.point.value))
+    reached = gap <= (
+        goal.gap(best.point.value) if goal.relative else goal.promised_gap(best.point.value)
+    )
     return Result(point, Stop.CONVERGED if reached else Stop.MAX_ITER, values, gap)
 
 
@@ -83,6 +98,8 @@ def safe_rate(objective: Objective) -> float:
         vector = vector / (xp.sqrt(backend.dot(vector, vector)) + 1e-300)
         on_block = partial(_second_moment_times, objective.affine(vector))
         vector = objective.pull_back(*objective.source.sum(on_block))
-    norm, ridge = backend.read(xp.sqrt(backend.dot(vector, vector)), xp.max(objective.penalty.ridge))
+    norm, ridge = backend.read(
+        xp.sqrt(backend.dot(vector, vector)), xp.max(objective.penalty.ridge)
+    )
     largest = objective.loss.max_curvature * norm + ridge
     return objective.source.layout.n_rows / largest if largest else 1.0

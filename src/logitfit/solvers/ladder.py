@@ -22,7 +22,9 @@ class Rung:
     def seconds(self, distance: float, builds: float = 1, gap: float = 1.0) -> float:
         """Estimate the time to build the model and then shrink a gap by exp(distance)."""
         # With the exact Hessian, convergence is quadratic.
-        rate = min(self.rate, gap + 1e-9) if self.kind is Joint and self.fraction == 1 else self.rate
+        rate = (
+            min(self.rate, gap + 1e-9) if self.kind is Joint and self.fraction == 1 else self.rate
+        )
         return builds * self.build + self.step * max(1.0, distance / -log(rate))
 
 
@@ -59,7 +61,9 @@ def ladder(objective: Objective) -> list[Rung]:
     costs, size, one_pass = backend.costs, n_scores * width, objective.pass_seconds()
     most_entries = _most_entries(objective)
     step = one_pass + 100 * costs.call + 1000 * costs.byte * size
-    rungs = [Rung(Diagonal, 1.0, 2 * one_pass, step * (1 if objective.penalty.smooth else 1.5), 0.65)]
+    rungs = [
+        Rung(Diagonal, 1.0, 2 * one_pass, step * (1 if objective.penalty.smooth else 1.5), 0.65)
+    ]
     if n_scores > 1 and objective.penalty.smooth:
         fraction = min(1.0, _LEAST_DRAWS * width / layout.n_rows)
         gram, factoring = layout.gram_seconds(backend, 1), costs.factorisation * width**3
@@ -71,14 +75,19 @@ def ladder(objective: Objective) -> list[Rung]:
         if size * width < most_entries:
             each = fraction * gram + factoring + 300 * costs.byte * width**2 + 80 * costs.call
             solves = n_scores * (20 * costs.call + 60 * costs.byte * width**2)
-            rungs.append(Rung(PerClass, fraction, 2 * one_pass + n_scores * each, step + solves, 0.4))
+            rungs.append(
+                Rung(PerClass, fraction, 2 * one_pass + n_scores * each, step + solves, 0.4)
+            )
     if objective.penalty.any_free and affords_exact_hessian(objective):
         rungs = []  # without a ridge, only the whole Hessian can vouch for an answer
     if size**2 < most_entries:
         fraction = _LEAST_DRAWS * size / layout.n_rows
         fraction = max(fraction, 0.3 * one_pass / layout.gram_seconds(backend, n_scores))
         exact = joint_rung(objective, 1.0)
-        while fraction < 0.4 and (sampled := joint_rung(objective, fraction)).build < 0.7 * exact.build:
+        while (
+            fraction < 0.4
+            and (sampled := joint_rung(objective, fraction)).build < 0.7 * exact.build
+        ):
             rungs.append(sampled)
             fraction *= 3
         rungs.append(exact)

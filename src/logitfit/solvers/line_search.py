@@ -29,7 +29,9 @@ class Step:
 
 def rounding_of(objective: Objective, value: float) -> float:
     """Return the change in F that rounding alone can cause."""
-    return value * (3e-7 if objective.backend.itemsize(objective.source.layout.dtype) == 4 else 1e-14)
+    return value * (
+        3e-7 if objective.backend.itemsize(objective.source.layout.dtype) == 4 else 1e-14
+    )
 
 
 def search(objective: Objective, point: Point, step: Step, *, extend: bool) -> Point | None:
@@ -52,12 +54,21 @@ def search(objective: Objective, point: Point, step: Step, *, extend: bool) -> P
         if hidden or (change <= _SUFFICIENT * length * slope and change < -noise):
             break
         # Go to the least point of the parabola through what is known.
-        curving = 2 * (change / length - slope) if change > noise else trial.slope + step.lasso_slope - slope
+        curving = (
+            2 * (change / length - slope)
+            if change > noise
+            else trial.slope + step.lasso_slope - slope
+        )
         length *= min(0.5, max(0.05, -slope / curving)) if curving > 0 else 0.05
     else:
         return None
     # Where the loss is exponential, a Newton step gains one unit of margin however many are needed.
-    while extend and length >= 1 and length < 16 and trial.slope + step.lasso_slope < _STILL_STEEP * slope / length**3:
+    while (
+        extend
+        and length >= 1
+        and length < 16
+        and trial.slope + step.lasso_slope < _STILL_STEEP * slope / length**3
+    ):
         further = at(2 * length)
         if not further.value < trial.value:
             break

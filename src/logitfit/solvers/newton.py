@@ -15,10 +15,13 @@ from logitfit.solvers.separation_watch import SeparationWatch
 _STEADY = 8.0
 _MOST_STALLS = 8
 import os  # TRACE
+
 TRACE = os.environ.get("TRACE")
 
 
-def minimise(objective: Objective, point: Point, goal: Goal, heirloom: Heirloom | None = None) -> Result:
+def minimise(
+    objective: Objective, point: Point, goal: Goal, heirloom: Heirloom | None = None
+) -> Result:
     """Minimise from an evaluated point, reusing the Hessian of a similar problem if there is one."""
     return _Descent(objective, point, goal, heirloom).run()
 
@@ -26,7 +29,9 @@ def minimise(objective: Objective, point: Point, goal: Goal, heirloom: Heirloom 
 class _Descent:
     """The state of one solve."""
 
-    def __init__(self, objective: Objective, point: Point, goal: Goal, heirloom: Heirloom | None) -> None:
+    def __init__(
+        self, objective: Objective, point: Point, goal: Goal, heirloom: Heirloom | None
+    ) -> None:
         self.objective, self.point, self.goal = objective, point, goal
         self.schedule = Schedule(objective, point, heirloom)
         self.hessian = self.schedule.hessian
@@ -43,7 +48,10 @@ class _Descent:
         while True:
             self._catch_up()
             step = self._propose()
-            if TRACE: print(f"   n={self.objective.source.layout.n_rows} p={self.objective.shape} it={len(self.values)} F={self.point.value:.10g} pred={step.predicted:.3g} bound={step.bound:.3g} {type(self.hessian).__name__} f={self.schedule.rung.fraction:.3g} doubt={self.schedule.doubt:.3g} {'FRESH' if self.schedule.fresh else ''} {self.hessian.noise}")
+            if TRACE:
+                print(
+                    f"   n={self.objective.source.layout.n_rows} p={self.objective.shape} it={len(self.values)} F={self.point.value:.10g} pred={step.predicted:.3g} bound={step.bound:.3g} {type(self.hessian).__name__} f={self.schedule.rung.fraction:.3g} doubt={self.schedule.doubt:.3g} {'FRESH' if self.schedule.fresh else ''} {self.hessian.noise}"
+                )
             stop = self._verdict(step)
             if stop is None and not self._is_behind() and not self._review(step):
                 stop = self._advance(step)
@@ -52,7 +60,10 @@ class _Descent:
 
     def _is_behind(self) -> bool:
         """Say whether the schedule has a newer Hessian, or a higher precision, than the last step."""
-        return self.hessian is not self.schedule.hessian or self.objective is not self.schedule.objective
+        return (
+            self.hessian is not self.schedule.hessian
+            or self.objective is not self.schedule.objective
+        )
 
     def _catch_up(self) -> None:
         schedule = self.schedule
@@ -80,9 +91,13 @@ class _Descent:
     def _review(self, step: Step) -> bool:
         """Tell the schedule how small the prediction has to get, and say if it rebuilt."""
         goal, value = self.goal, self.point.value
-        doubt = 1.0 if goal.rough else min(self.schedule.doubt, step.bound / (step.predicted + 1e-300))
+        doubt = (
+            1.0 if goal.rough else min(self.schedule.doubt, step.bound / (step.predicted + 1e-300))
+        )
         wanted = min(goal.gap(value) / max(doubt, 1.0), goal.polish * value)
-        return self.schedule.review(self.point, step.predicted, max(wanted, goal.reduction * self.first_predicted))
+        return self.schedule.review(
+            self.point, step.predicted, max(wanted, goal.reduction * self.first_predicted)
+        )
 
     def _verdict(self, step: Step) -> Stop | None:
         """Say why to stop at this point, if there is a reason."""
@@ -95,7 +110,11 @@ class _Descent:
             self.watch.at_point(self.objective, self.point)
             polished = out_of_steps or step.predicted <= goal.polish * self.point.value
             # Separation would never get polished, so it has to be looked for before.
-            done = (polished or self.watch.active) and self._gap_is_below(wanted, step, insist=out_of_steps) and polished
+            done = (
+                (polished or self.watch.active)
+                and self._gap_is_below(wanted, step, insist=out_of_steps)
+                and polished
+            )
         if self.watch.columns is not None:
             return Stop.SEPARATED
         return Stop.CONVERGED if done else Stop.MAX_ITER if out_of_steps else None
@@ -106,7 +125,12 @@ class _Descent:
         The ridge term gives a bound outright. Otherwise the gap is g' H^-1 g / 2 only if H holds
         along the way, which an outlying row or a separated category belies.
         """
-        schedule, point, hessian, doubt = self.schedule, self.point, self.hessian, self.schedule.doubt
+        schedule, point, hessian, doubt = (
+            self.schedule,
+            self.point,
+            self.hessian,
+            self.schedule.doubt,
+        )
         self.certified = min(self.certified, step.bound)
         if self.certified <= wanted or not doubt * step.predicted <= wanted:
             return self.certified <= wanted
@@ -116,7 +140,9 @@ class _Descent:
             return False  # one more step gives the ridge's bound, at the price of the check below
         elif schedule.mend_precision(point):
             return False
-        elif (fall := hessian.curvature_fall(point.theta + _STEADY * doubt * step.newton, _STEADY)) <= _STEADY:
+        elif (
+            fall := hessian.curvature_fall(point.theta + _STEADY * doubt * step.newton, _STEADY)
+        ) <= _STEADY:
             doubt *= max(1.0, fall / 2) * hessian.hidden_factor()
         else:
             if schedule.fresh:
@@ -130,12 +156,16 @@ class _Descent:
     def _advance(self, step: Step) -> Stop | None:
         """Take the step, or deal with being unable to."""
         objective, hessian, before = self.objective, self.hessian, self.point
-        after = search(objective, before, step, extend=self.schedule.fresh and isinstance(hessian, Joint))
+        after = search(
+            objective, before, step, extend=self.schedule.fresh and isinstance(hessian, Joint)
+        )
         if after is None:
             return self._unstick(step)
         # Once the promise is shown to be kept, only steps that gain much are worth going on for.
         kept = self.certified <= self.goal.promised_gap(before.value)
-        gained = before.value - after.value > (1e-9 * before.value if kept else rounding_of(objective, before.value))
+        gained = before.value - after.value > (
+            1e-9 * before.value if kept else rounding_of(objective, before.value)
+        )
         self.idle = 0 if gained or step.predicted < 0.7 * self.least_predicted else self.idle + 1
         self.least_predicted = self.least_predicted if self.idle else step.predicted
         s, y = after.theta - before.theta, after.gradient - before.gradient
@@ -148,12 +178,16 @@ class _Descent:
         if self.goal.report:
             self.goal.report(self.point.value, step.predicted)
         self.schedule.moved(self.point)
-        return None if self.idle < (4 if isinstance(hessian, Joint) else 40) else self._unstick(step)
+        return (
+            None if self.idle < (4 if isinstance(hessian, Joint) else 40) else self._unstick(step)
+        )
 
     def _unstick(self, step: Step) -> Stop | None:
         """Stop if the promise is kept. Otherwise try a better Hessian, and more precision."""
         schedule, rounding = self.schedule, self.idle > 0 or self.stalls > 0
-        if self.goal.rough or self._gap_is_below(self.goal.promised_gap(self.point.value), step, insist=True):
+        if self.goal.rough or self._gap_is_below(
+            self.goal.promised_gap(self.point.value), step, insist=True
+        ):
             return Stop.CONVERGED
         self.idle, self.least_predicted, self.stalls = 0, inf, self.stalls + 1
         self.memory.clear()

@@ -28,7 +28,10 @@ class _Model:
         self.backend = backend = objective.backend
         self.penalty, self.hessian = objective.penalty, hessian
         self.start, self.start_gradient = point.theta, hessian.centred(point.gradient)
-        self.theta, self.steepest = point.theta, self.penalty.steepest(point.theta, self.start_gradient)
+        self.theta, self.steepest = (
+            point.theta,
+            self.penalty.steepest(point.theta, self.start_gradient),
+        )
         self.barred = backend.full(point.theta.shape, False, backend.xp.bool)
         self.value = self.value_when_solved = backend.full((), 0)
         self.done = backend.full((), False, backend.xp.bool)
@@ -37,10 +40,14 @@ class _Model:
     def _move_to_best(self, candidates: Array) -> None:
         xp, steps = self.backend.xp, candidates - self.start
         curved = self.hessian.times(steps)
-        terms = steps * (self.start_gradient + 0.5 * curved) + self.penalty.lasso_change(self.start, steps)
+        terms = steps * (self.start_gradient + 0.5 * curved) + self.penalty.lasso_change(
+            self.start, steps
+        )
         values = self.backend.total(xp.reshape(terms, (steps.shape[0], -1)), 1)
         best = xp.argmin(xp.where(values < inf, values, inf), keepdims=True)
-        self.theta, curved, self.value = (self.backend.take(v, best, 0)[0, ...] for v in (candidates, curved, values))
+        self.theta, curved, self.value = (
+            self.backend.take(v, best, 0)[0, ...] for v in (candidates, curved, values)
+        )
         self.steepest = self.penalty.steepest(self.theta, self.start_gradient + curved)
 
     def round(self) -> None:
@@ -76,7 +83,9 @@ def propose(objective: Objective, hessian: Joint, point: Point) -> Step:
             break
     step = model.theta - point.theta
     lasso_slope = backend.total(objective.penalty.lasso_change(point.theta, step))
-    slope, lasso_slope, value = backend.read(backend.dot(model.start_gradient, step), lasso_slope, model.value)
+    slope, lasso_slope, value = backend.read(
+        backend.dot(model.start_gradient, step), lasso_slope, model.value
+    )
     # An unfinished solve says nothing about the gap.
     predicted = -value if done else max(-value, 1e-3 * point.value)
     return Step(hessian.uncentred(step), slope + lasso_slope, predicted, inf, lasso_slope)

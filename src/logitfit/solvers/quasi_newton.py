@@ -57,14 +57,20 @@ class Memory:
             plain = initial(gradient[None, ...])[0, ...]
             return plain, plain
         xp, used, shape = self.backend.xp, min(self.count, _MEMORY), gradient.shape
-        s, y, r_inverse = self.pairs[0, :used, :], self.pairs[1, :used, :], self.r_inverse[:used, :used]
+        s, y, r_inverse = (
+            self.pairs[0, :used, :],
+            self.pairs[1, :used, :],
+            self.r_inverse[:used, :used],
+        )
         flat, newest = xp.reshape(gradient, (-1,)), y[(self.count - 1) % _MEMORY, :]
         shares = r_inverse @ (s @ flat)
         solved = initial(xp.reshape(xp.concat([flat, flat - shares @ y, newest]), (3, *shape)))
         plain, solved = solved[0, ...], xp.reshape(solved, (3, -1))
         size = self.newest_inverse * (newest @ solved[2, :])
         rest = solved[1, :] / xp.where(size > 0, size, 1.0)
-        return plain, xp.reshape(rest + ((self.curvatures[:used] * shares - y @ rest) @ r_inverse) @ s, shape)
+        return plain, xp.reshape(
+            rest + ((self.curvatures[:used] * shares - y @ rest) @ r_inverse) @ s, shape
+        )
 
 
 def _ridge_bound(objective: Objective, hessian: Hessian, steepest: Array) -> list[Array]:
@@ -122,4 +128,6 @@ def propose_on_face(objective: Objective, hessian: Diagonal, memory: Memory, poi
     totals, smooth = scalars[0 : len(slopes) : 2], scalars[1 : len(slopes) : 2]
     first = next((i for i, slope in enumerate(totals) if slope < 0.01 * totals[-1]), -1)
     direction, predicted = hessian.uncentred(steps[first]), -0.5 * min(totals)
-    return Step(direction, totals[first], predicted, scalars[len(slopes)], totals[first] - smooth[first])
+    return Step(
+        direction, totals[first], predicted, scalars[len(slopes)], totals[first] - smooth[first]
+    )

@@ -24,7 +24,11 @@ class Schedule:
     hessian: Hessian
 
     def __init__(
-        self, objective: Objective, point: Point, heirloom: Heirloom | None, rung: Rung | None = None
+        self,
+        objective: Objective,
+        point: Point,
+        heirloom: Heirloom | None,
+        rung: Rung | None = None,
     ) -> None:
         self.objective = objective
         self.rungs = ladder(objective)
@@ -59,9 +63,13 @@ class Schedule:
     def _build(self, point: Point, rung: Rung, previous: Hessian | None) -> None:
         objective, xp = self.objective, self.objective.backend.xp
         try:
-            hessian = rung.kind(Request(objective, point.theta, rung.fraction, self.dtype, previous))
+            hessian = rung.kind(
+                Request(objective, point.theta, rung.fraction, self.dtype, previous)
+            )
             hessian.set_penalty(objective.penalty)
-            usable = not (hessian.in_float32 and objective.penalty.smooth and _needs_float64(hessian))
+            usable = not (
+                hessian.in_float32 and objective.penalty.smooth and _needs_float64(hessian)
+            )
         except UnusableHessianError:
             if self.dtype == xp.float64 and not self.promote():
                 raise OverflowError from None
@@ -100,7 +108,11 @@ class Schedule:
         if hessian.in_float32:
             return hessian.is_blurred() and self.sharpen(point)
         # The coefficients may then be large and opposed, and cancel in the margins.
-        return self.objective.source.layout.dtype == xp.float32 and hessian.is_blurred(1e-8) and self.promote()
+        return (
+            self.objective.source.layout.dtype == xp.float32
+            and hessian.is_blurred(1e-8)
+            and self.promote()
+        )
 
     def moved(self, point: Point) -> None:
         """Note that a step was taken, and rebuild at once if the model is plainly out of date."""
@@ -121,7 +133,11 @@ class Schedule:
     def sharpen(self, point: Point) -> bool:
         """Get a better model at any cost, since this one has failed. Say if there is one."""
         xp = self.objective.backend.xp
-        if self.rung.kind is Joint and self.dtype == xp.float32 and (self.fresh or _needs_float64(self.hessian)):
+        if (
+            self.rung.kind is Joint
+            and self.dtype == xp.float32
+            and (self.fresh or _needs_float64(self.hessian))
+        ):
             self.dtype = xp.float64
         elif self.fresh:
             if self.rung is self.rungs[-1]:
@@ -152,12 +168,16 @@ class Schedule:
         distance = log(max(gaps[-1] / wanted, 1.0))
         staying = rung.step * distance / -log(self.rate())
         # Building the same model again helps only if the curvature has changed since.
-        stale = self.value > 1.03 * point.value or steps * rung.step > 0.6 * self.spent > 20 * rung.build
+        stale = (
+            self.value > 1.03 * point.value
+            or steps * rung.step > 0.6 * self.spent > 20 * rung.build
+        )
         again = stale or self.improvable or (rung.kind is Joint and rung.fraction == 1)
         options = [
             other
             for other in self.rungs[self.rungs.index(rung) + (not again) :]
-            if other.build < (2 * steps * rung.step if other is rung else 4 * self.spent) + rung.step
+            if other.build
+            < (2 * steps * rung.step if other is rung else 4 * self.spent) + rung.step
         ]
         best = min(options, key=lambda other: other.seconds(distance, gap=predicted), default=None)
         if best is None or best.seconds(distance, gap=predicted) >= staying:
@@ -172,11 +192,15 @@ def _needs_float64(hessian: Hessian) -> bool:
     return isinstance(hessian, Joint) and hessian.is_blurred(NOISE[4])
 
 
-def bequeath(sample: Objective, point: Point, guide: Heirloom | None, wanted: Rung, boost: float) -> Heirloom | None:
+def bequeath(
+    sample: Objective, point: Point, guide: Heirloom | None, wanted: Rung, boost: float
+) -> Heirloom | None:
     """Return what a fit on `boost` times as many rows should start with, if it wants this rung."""
     if wanted.kind is not Joint:
         return guide
     rung = joint_rung(sample, min(1.0, 3 * wanted.fraction * boost))
-    schedule = Schedule(sample, point, guide, rung if rung.fraction < 0.3 else joint_rung(sample, 1.0))
+    schedule = Schedule(
+        sample, point, guide, rung if rung.fraction < 0.3 else joint_rung(sample, 1.0)
+    )
     # The sample's rows are among all rows, so its Hessian overstates by at most their weight.
     return Heirloom(schedule.hessian, boost * schedule.doubt / _EXACT_DOUBT)

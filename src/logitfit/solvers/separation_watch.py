@@ -35,13 +35,18 @@ class SeparationWatch:
         if self.active and (lone := lone_separators(objective)) is not None:
             self.columns = lone if self.columns is None else self.columns | lone
 
-    def at_end(self, objective: Objective, point: Point, hessian: Hessian, *, stalled: bool) -> None:
+    def at_end(
+        self, objective: Objective, point: Point, hessian: Hessian, *, stalled: bool
+    ) -> None:
         """Look for a direction that was followed until rounding hid its curvature."""
         self.at_point(objective, point, stalled=stalled)
         if self.columns is not None or not isinstance(hessian, Joint):
             return
         if stalled or self.creeping is not None or hessian.is_blurred(1e-10):
             guesses = [point.theta] if self.creeping is None else [point.theta, self.creeping]
-            found = (separating_columns(objective, d) for d in flattened_parts(objective, point.theta, hessian, guesses))
+            found = (
+                separating_columns(objective, d)
+                for d in flattened_parts(objective, point.theta, hessian, guesses)
+            )
             self.columns = next((columns for columns in found if columns is not None), None)
             self.look_at_each_column(objective)

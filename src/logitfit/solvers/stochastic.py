@@ -39,7 +39,11 @@ class Descent:
     """Steps on an objective whose batches are drawn from `total_weight` of rows in all."""
 
     def __init__(
-        self, objective: Objective, total_weight: float, rate: float | None, moments: tuple[Array, Array] | None
+        self,
+        objective: Objective,
+        total_weight: float,
+        rate: float | None,
+        moments: tuple[Array, Array] | None,
     ) -> None:
         self.objective, self.total_weight, self.rate = objective, total_weight, rate
         if rate is None:
@@ -56,13 +60,19 @@ class Descent:
     def step(self, state: State, batch: Block) -> None:
         """Take one step, without waiting for the device."""
         objective, penalty, backend = self.objective, self.objective.penalty, self.objective.backend
-        _, residuals = objective.loss.loss_and_residual(objective.affine(state.theta).margins(batch), batch.labels)
+        _, residuals = objective.loss.loss_and_residual(
+            objective.affine(state.theta).margins(batch), batch.labels
+        )
         residuals = batch.weigh(residuals) / batch.n_rows
-        gradient = objective.pull_back(batch.X.transposed_times(residuals), backend.total(residuals, 1))
+        gradient = objective.pull_back(
+            batch.X.transposed_times(residuals), backend.total(residuals, 1)
+        )
         gradient = gradient + penalty.gradient(state.theta) / self.total_weight
         state.steps += 1
         if self.rate is not None:
-            state.theta = penalty.prox(state.theta - self.rate * gradient, self.rate / self.total_weight)
+            state.theta = penalty.prox(
+                state.theta - self.rate * gradient, self.rate / self.total_weight
+            )
             state.average = state.theta
             return
         if objective.intercept:
@@ -70,7 +80,9 @@ class Descent:
         rates = self.scales * self._length(state, batch, gradient, residuals)
         step = penalty.prox(state.theta - rates * gradient, rates / self.total_weight) - state.theta
         state.theta = state.theta + self._uncentred(step)
-        state.average = state.average + (_RECENCY + 1) / (state.steps + _RECENCY) * (state.theta - state.average)
+        state.average = state.average + (_RECENCY + 1) / (state.steps + _RECENCY) * (
+            state.theta - state.average
+        )
 
     def _uncentred(self, step: Array) -> Array:
         if self.objective.intercept:
@@ -85,7 +97,10 @@ class Descent:
         of_ridge = backend.dot(direction, objective.penalty.gradient(direction)) / self.total_weight
         changes = objective.affine(self._uncentred(direction)).scores(batch)
         # A row's curvature is at most its residual. The floor allows for its growing along the step.
-        sizes, most = xp.abs(residuals), batch.weigh(xp.ones_like(residuals)) * (0.25 / batch.n_rows)
+        sizes, most = (
+            xp.abs(residuals),
+            batch.weigh(xp.ones_like(residuals)) * (0.25 / batch.n_rows),
+        )
         curvatures = xp.minimum(sizes + 0.1 * most / residuals.shape[0], most)
         curvature = backend.total(curvatures * xp.square(changes)) + of_ridge
         # A few rows say little, however well a long step would fit them.

@@ -30,7 +30,9 @@ def widen(objective: Objective, chosen: Array, theta: Array) -> Array:
     return xp.where(chosen, xp.take(theta, places, axis=1), 0.0)
 
 
-def minimise_on(objective: Objective, chosen: Array, point: Point, goal: Goal, guess: Array | None = None) -> Result:
+def minimise_on(
+    objective: Objective, chosen: Array, point: Point, goal: Goal, guess: Array | None = None
+) -> Result:
     """Minimise with every column outside a mask held at zero, as it is at `point`.
 
     The result's parameters are widened again, but its gradient is not.
@@ -39,8 +41,13 @@ def minimise_on(objective: Objective, chosen: Array, point: Point, goal: Goal, g
     (columns,) = xp.nonzero(chosen)
     entries = objective.with_intercept_index(columns)
     theta, gradient = (xp.take(array, entries, axis=1) for array in (point.theta, point.gradient))
-    narrow, guess = objective.take_columns(columns), guess if guess is None else xp.take(guess, entries, axis=1)
-    result = newton.minimise(narrow, better_of(narrow, Point(theta, point.value, gradient, 0.0), guess), goal)
+    narrow, guess = (
+        objective.take_columns(columns),
+        guess if guess is None else xp.take(guess, entries, axis=1),
+    )
+    result = newton.minimise(
+        narrow, better_of(narrow, Point(theta, point.value, gradient, 0.0), guess), goal
+    )
     result.point.theta = widen(objective, chosen, result.point.theta)
     if result.separating is not None:
         flags = xp.astype(result.separating, xp.float64)[None, :]
@@ -50,9 +57,15 @@ def minimise_on(objective: Objective, chosen: Array, point: Point, goal: Goal, g
     return result
 
 
-def minimise(objective: Objective, point: Point, goal: Goal, heirloom: Heirloom | None, guess: Array | None) -> Result:
+def minimise(
+    objective: Objective, point: Point, goal: Goal, heirloom: Heirloom | None, guess: Array | None
+) -> Result:
     """Minimise from an evaluated point. Each working set counts as one iteration."""
-    backend, xp, n_columns = objective.backend, objective.backend.xp, objective.source.layout.n_columns
+    backend, xp, n_columns = (
+        objective.backend,
+        objective.backend.xp,
+        objective.source.layout.n_columns,
+    )
     values: list[float] = []
     chosen = backend.full(n_columns, False, xp.bool)
     result: Result | None = None
@@ -62,7 +75,9 @@ def minimise(objective: Objective, point: Point, goal: Goal, heirloom: Heirloom 
         kept = xp.any(objective.coefficients(point.theta) != 0, axis=0)
         # Once the sets are solved exactly they only grow, so that they cannot cycle.
         kept = kept if rough else kept | chosen
-        n_kept, n_wanting = map(int, backend.read(backend.total(kept), backend.total((pull > 0) & ~kept)))
+        n_kept, n_wanting = map(
+            int, backend.read(backend.total(kept), backend.total((pull > 0) & ~kept))
+        )
         if result is not None and not rough and not n_wanting:
             return replace(result, point=point, values=values)
         if len(values) >= goal.max_iter:
@@ -71,7 +86,12 @@ def minimise(objective: Objective, point: Point, goal: Goal, heirloom: Heirloom 
         room = max(_FEWEST_COLUMNS, n_columns // 20, 2 * n_kept)
         size = n_kept + min(room, 2 * n_wanting + n_kept // 8 + 20)
         if size > 0.6 * n_columns or n_columns < 2 * _FEWEST_COLUMNS:
-            result = newton.minimise(objective, better_of(objective, point, guess), replace(goal, max_iter=goal.max_iter - len(values)), heirloom)
+            result = newton.minimise(
+                objective,
+                better_of(objective, point, guess),
+                replace(goal, max_iter=goal.max_iter - len(values)),
+                heirloom,
+            )
             return replace(result, values=values + result.values)
         rough = rough and n_wanting > room // 2 and len(values) < 30
         priority = xp.where(kept, inf, pull)
