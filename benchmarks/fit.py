@@ -14,7 +14,7 @@ from benchmarks.contender import Contender
 from benchmarks.timing import duration, median_time, peak_bytes, processor, table
 from logitfit import LogisticRegression
 
-ROUNDS = 3
+
 PAUSE = 0.2  # seconds for the last contender's idle threads to stop spinning
 SEARCH_LIMIT = 25  # seconds for one fit by a peer, until a faster peer is known
 
@@ -89,7 +89,7 @@ def measure(name, options):
     for entry in settings:
         with Contender(entry["peer"], name) as contender:
             # Taking turns spreads a shared machine's slow spells over both sides.
-            for _ in range(ROUNDS):
+            for _ in range(options.rounds):
                 for threads in (
                     {entry["threads"], 1} if entry["seconds"] < 0.5 else {entry["threads"]}
                 ):
@@ -137,6 +137,7 @@ def main(arguments=None):
         "names", nargs="*", help=f"'other', or any of: {' '.join(workloads.WORKLOADS)}"
     )
     parser.add_argument("--search", action="store_true", help="tune the peers again")
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each side")
     parser.add_argument("--peers", nargs="+", default=list(peers.PEERS), choices=list(peers.PEERS))
     parser.add_argument(
         "--chart", type=Path, default=Path(__file__).parent / "output" / "speed.png"

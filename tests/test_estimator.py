@@ -178,6 +178,15 @@ def test_a_dwarfed_column_costs_float32_predictions_no_digits(place):
     np.testing.assert_allclose(to_numpy(model.predict_proba(place(X)))[:, 1], exact, atol=2e-7)
 
 
+def test_sparsify_keeps_the_predictions():
+    X, y = make(100, 5)
+    model = LogisticRegression(l1_ratio=1, C=0.1).fit(X, y)
+    expected = model.predict_proba(X)
+    assert model.sparsify().coef_.nnz < 5
+    np.testing.assert_array_equal(model.predict_proba(X), expected)
+    assert type(model.densify().coef_) is np.ndarray
+
+
 def test_predicting_needs_a_fit():
     with pytest.raises(NotFittedError):
         LogisticRegression().predict([[1.0]])

@@ -113,7 +113,7 @@ def test_empty_class(place, classes):
     np.testing.assert_allclose(model.coef_, without.coef_, atol=1e-10)
 
 
-@pytest.mark.parametrize("scoring", ["neg_log_loss", "accuracy"])
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "accuracy", "neg_brier_score"])
 def test_fold_without_a_class(place, scoring):
     X, y = make(10, 2)[0], [1] * 5 + [2] * 4 + [3]
     with pytest.warns(UserWarning, match="least populated class"):

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
-from logitfit.backends import Array
+from logitfit.backends import Array, is_device_array
 from logitfit.estimators import inputs
-from logitfit.estimators.agreement import Agreement, Encoded, as_list, common_backend, weights_for
+from logitfit.estimators.agreement import Agreement, Encoded, accuracy, as_list, common_backend, weights_for, where_the_arrays_live
 
 __all__ = [
     "accuracy_score",
@@ -31,9 +31,10 @@ def accuracy_score(
     y_true: Any, y_pred: Any, *, normalize: bool = True, sample_weight: Any = None
 ) -> float:
     """Return the share of rows predicted rightly, or with `normalize=False` their total weight."""
-    return Agreement(y_true, y_pred, sample_weight).accuracy(normalize=normalize)
+    return accuracy(y_true, y_pred, sample_weight, normalize=normalize)
 
 
+@where_the_arrays_live
 def confusion_matrix(
     y_true: Any,
     y_pred: Any,
@@ -83,6 +84,7 @@ def _class_counts(y_true: Any, y_pred: Any, options: dict[str, Any]) -> tuple[Ag
     return pairs, xp.stack([split[1::2], predicted, split[0::2] + split[1::2]])[:, :-1]
 
 
+@where_the_arrays_live
 def _score(
     name: str, share_of_true: float, y_true: Any, y_pred: Any, options: dict[str, Any]
 ) -> Any:
@@ -102,7 +104,7 @@ def _score(
     scores = xp.where(out_of > 0, hits / xp.where(out_of > 0, out_of, 1.0), float(fill))
     if zero_division == "warn" and xp.any(out_of == 0):
         message = f"{name} is ill-defined for a class without samples, and is set to 0. See zero_division."
-        warnings.warn(message, UndefinedMetricWarning, stacklevel=3)
+        warnings.warn(message, UndefinedMetricWarning, stacklevel=4)
     if average is None:
         return scores
     weights = xp.astype(~xp.isnan(scores), xp.float64)
@@ -148,6 +150,7 @@ recall_score = _scorer("Recall", 1.0, "tp / (tp + fn)")
 f1_score = _scorer("F1", 0.5, "2 tp / (2 tp + fp + fn)")
 
 
+@where_the_arrays_live
 def log_loss(
     y_true: Any,
     y_proba: Any,
@@ -169,7 +172,7 @@ def log_loss(
             f"There must be at least two labels, including all of y_true's, {true.classes.tolist()}. "
             "Give them as labels=."
         )
-    proba = backend.asarray(y_proba if inputs.is_device_array(y_proba) else np.asarray(y_proba))
+    proba = backend.asarray(y_proba if is_device_array(y_proba) else np.asarray(y_proba))
     proba = xp.astype(proba, backend.compute_dtype(proba.dtype), copy=False)
     proba = proba[:, None] if proba.ndim == 1 else proba
     inputs.check_length("y_proba", proba.shape[0], true.codes.shape[0], "y_true")

@@ -26,7 +26,8 @@ def automatic_grid(problem: Problem, l1_ratio: float, count: int, span: float) -
         return default_grid(count)  # a ridge zeroes nothing
     objective = replace(problem.objective, penalty=problem.penalty(_CRUSHING_C, 1.0))
     goal = replace(exact.goal_for(problem, objective), polish=1e-15, report=None)
-    point = exact.solve(objective, goal, objective.null()).point
+    point = None if objective.penalty.any_free else exact.null_if_optimal(objective)
+    point = point or exact.solve(objective, goal, objective.null()).point
     unit = problem.penalty(1.0, l1_ratio)
     if unit.lasso is None:
         return default_grid(count)
@@ -58,7 +59,8 @@ def trace(problem: Problem, Cs: HostArray, l1_ratio: float) -> Iterator[tuple[in
         else:
             objective = replace(objective, penalty=penalty)
             result = exact.solve(objective, exact.goal_for(problem, objective))
-        history = [*history[-1:], (C, result)] if result.stop is Stop.CONVERGED else []
+        history = [(C, replace(r, heirloom=None)) for C, r in history[-1:]]
+        history = [*history, (C, result)] if result.stop is Stop.CONVERGED else []
         yield place, problem.fit_of(result, objective)
 
 

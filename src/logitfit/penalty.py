@@ -41,7 +41,7 @@ class Penalty:
         xp = self.backend.xp
         after = theta + step
         same_side = theta * after > 0
-        change = xp.where(same_side, xp.sign(theta) * step, xp.abs(after) - xp.abs(theta))
+        change = xp.where(same_side, xp.where(theta > 0, step, -step), xp.abs(after) - xp.abs(theta))
         return self.lasso * change
 
     def gradient(self, theta: Array) -> Array:

@@ -8,6 +8,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -144,7 +145,7 @@ def save(model: LinearClassifier, path: str | os.PathLike[str]) -> None:
     """Write a fitted model to exactly this path. The file is replaced whole, or not at all."""
     if type(model) not in _ESTIMATORS.values():
         raise TypeError(f"save takes one of {', '.join(_ESTIMATORS)}. Got {type(model).__name__}.")
-    model._model()
+    model = copy(model).densify()
     writer = _Writer()
     header = {
         "format": FORMAT,
@@ -183,7 +184,7 @@ def _build(header: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> Linear
         map(_is_attribute, attributes)
     ):
         raise ValueError("its attributes do not belong together")
-    vars(model).update(attributes)
+    model.__dict__.update(attributes)
     return model
 
 

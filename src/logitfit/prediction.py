@@ -35,7 +35,7 @@ def _precision(X: Matrix, model: Model) -> DType:
         xp.float64
     )
     terms = probed.apply(xp.abs).times(
-        backend.asarray(np.abs(model.coef).max(axis=0, keepdims=True))
+        backend.asarray(np.abs(model.coef).max(axis=0, keepdims=True), xp.float64)
     )
     # Independent rounding errors in many small terms largely cancel.
     allowed = _CANCELLING * max(1.0, X.entries / X.shape[0] / 100) ** 0.5

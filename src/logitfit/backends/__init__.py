@@ -7,7 +7,7 @@ import array_api_compat
 import numpy as np
 
 from logitfit.backends.base import Array, Backend, DType, Namespace, Triangle, to_numpy
-from logitfit.backends.cupy import CupyBackend, is_on_cuda
+from logitfit.backends.cupy import CupyBackend, is_on_cuda, sparse_values
 from logitfit.backends.numpy import NumpyBackend
 from logitfit.backends.torch import TorchBackend
 
@@ -58,13 +58,9 @@ def available_backends() -> list[str]:
     return names
 
 
-def _is_cupy_sparse(data: Any) -> bool:
-    return type(data).__module__.startswith("cupyx.scipy.sparse")
-
-
 def is_sparse(data: Any) -> bool:
     """Say whether this is a sparse matrix of SciPy's or CuPy's."""
-    return bool(NUMPY.sparse.issparse(data)) or _is_cupy_sparse(data)
+    return bool(NUMPY.sparse.issparse(data)) or sparse_values(data) is not data
 
 
 def is_device_array(data: Any) -> bool:
@@ -76,8 +72,7 @@ def backend_of(data: Any, device: Any = None) -> Backend:
     """Return the backend of the library that holds `data`, on its device unless one is given."""
     if isinstance(data, np.ndarray):
         return _numpy(device)
-    if _is_cupy_sparse(data):
-        data = data.tocoo().data if data.format == "dia" else data.data
+    data = sparse_values(data)
     if not is_device_array(data):
         return _numpy(device)
     device = array_api_compat.device(data) if device is None else device
@@ -100,6 +95,6 @@ def select_backend(name: str, device: Any, data: Any) -> Backend:
         return backend_of(data, device)
     if device is None and name == "torch" and array_api_compat.is_torch_array(data):
         device = data.device
-    elif device is None and name != "numpy" and is_on_cuda(data):
-        device = data.__dlpack_device__()[1]
+    elif device is None and name != "numpy" and is_on_cuda(values := sparse_values(data)):
+        device = values.__dlpack_device__()[1]
     return _MAKERS[name](device)

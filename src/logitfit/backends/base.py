@@ -36,6 +36,7 @@ class Costs:
     factorisation: float  # seconds per cubed dimension of a Cholesky factor
     score: float  # seconds for the loss and residual of one score
     sparse_entry: float  # seconds to multiply by one stored entry
+    sparse_products_below: float  # the density above which sparse x sparse gives way to dense blocks
 
 
 CPU = Costs(
@@ -49,6 +50,7 @@ CPU = Costs(
     factorisation=7e-12,
     score=3e-9,
     sparse_entry=7e-10,
+    sparse_products_below=0.04,
 )
 # From an H100's data sheet, not from timings.
 GPU = Costs(
@@ -62,6 +64,7 @@ GPU = Costs(
     factorisation=2e-13,
     score=4e-11,
     sparse_entry=1e-11,
+    sparse_products_below=0.0,  # CuPy's can return zeros when they have billions of terms
 )
 
 
@@ -241,7 +244,8 @@ class Backend:
         # Some libraries return a wrong factor in place of raising, so multiply it back.
         diagonal = xp.linalg.diagonal(matrix)
         error = xp.max(xp.abs(xp.sum(lower * lower, axis=1) - diagonal) / xp.abs(diagonal))
-        return InvertedTriangle(xp, inverse, 1e9 * error + 0 * xp.sum(inverse))
+        # The logarithm of a pivot that failed is not finite.
+        return InvertedTriangle(xp, inverse, 1e9 * error + 0 * (xp.sum(inverse) + xp.sum(xp.log(xp.linalg.diagonal(lower)))))
 
     def solve_on(self, mask: Array, matrix: Array, damping: Array, vector: Array) -> Array:
         """Solve with the masked block of matrix + diag(damping), without waiting for the device.
@@ -290,6 +294,10 @@ class Backend:
     def csr_transpose(self, matrix: Any) -> Any:
         """Return the transpose, sharing the entries."""
         return matrix.T
+
+    def csr_to_dense(self, matrix: Any) -> Array:
+        """Return a CSR matrix's entries as an array."""
+        return matrix.toarray()
 
     def csr_like(self, matrix: Any, data: Array) -> Any:
         """Return a CSR matrix with the same pattern and other values."""

@@ -39,13 +39,19 @@ def is_on_cuda(array: Any) -> bool:
     return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] == _DLPACK_CUDA
 
 
+def sparse_values(data: Any) -> Any:
+    """Return a CuPy sparse matrix's array of values, which knows its card; anything else as it is."""
+    return data.data if type(data).__module__.startswith("cupyx.scipy.sparse") else data
+
+
 class CupyBackend(Backend):
     """One CUDA card."""
 
     def __init__(self, device: Any = None) -> None:
-        self.cupy = cupy = _working_cupy()
+        self.cupy = _working_cupy()
         import array_api_compat.cupy as xp
         import cupy.cublas
+        import cupyx.cusparse
         import cupyx.scipy.linalg
         import cupyx.scipy.sparse
 
@@ -66,7 +72,7 @@ class CupyBackend(Backend):
             if isinstance(values, cupy.ndarray):
                 return cupy.asarray(values, dtype)
             if isinstance(values, np.ndarray) and values.nbytes > _PINNED_BYTES:
-                (uploaded,) = self.upload_ahead([values], values.dtype if dtype is None else dtype)
+                (uploaded,) = self.upload_ahead([values], values.dtype.newbyteorder("=") if dtype is None else dtype)
                 return uploaded
             return super().asarray(values, dtype)
 
@@ -83,7 +89,7 @@ class CupyBackend(Backend):
         # working on the last, and the copies on a second stream overlap that work.
         cuda = self.cupy.cuda
         compute, copy = cuda.get_current_stream(), cuda.Stream(non_blocking=True)
-        size = _PINNED_BYTES // np.dtype(dtype).itemsize
+        size = max(_PINNED_BYTES // np.dtype(dtype).itemsize, arrays[0][:1].size)
         buffers = [(self.cupyx.empty_pinned(size, dtype), cuda.Event()) for _ in range(2)]
         following = self.cupy.empty(arrays[0].shape, dtype), compute.record()
         for index, array in enumerate(arrays):
@@ -91,7 +97,11 @@ class CupyBackend(Backend):
             # one turn early, and is written once the work queued before that is done.
             target, allocated = following
             copy.wait_event(allocated)
-            self._upload(array, target, buffers, copy)
+            try:
+                self._upload(array, target, buffers, copy)
+            except BaseException:
+                copy.synchronize()  # the target must not go back to the pool while it is written
+                raise
             compute.wait_event(copy.record())
             if index + 1 < len(arrays):
                 following = self.cupy.empty(arrays[index + 1].shape, dtype), compute.record()
@@ -120,6 +130,17 @@ class CupyBackend(Backend):
     def take(self, matrix: Array, indices: Array, axis: int) -> Array:
         return matrix[:, indices] if axis else matrix[indices]
 
+    def total(self, values: Array, axis: int | None = None) -> Array:
+        # CuPy spreads a sum over the card only if it has one result, or very many.
+        cupy = self.cupy
+        if axis != 1 or values.ndim != 2 or len(values) > 128 or values.shape[1] < 1 << 16:
+            return cupy.sum(values, axis, cupy.float64)
+        if len(values) == 1:
+            return cupy.sum(values, None, cupy.float64)[None]
+        whole = values.shape[1] // 4096 * 4096
+        pieces = cupy.sum(values[:, :whole].reshape(len(values), -1, 4096), 2, cupy.float64)
+        return pieces.sum(1) + cupy.sum(values[:, whole:], 1, cupy.float64)
+
     def _gemv(self, transpose: str, matrix: Array, vector: Array) -> Array:
         # `@` would call gemm, which is not made for a single vector.
         result = self.cupy.zeros(matrix.shape[transpose == "T"], matrix.dtype)
@@ -145,8 +166,13 @@ class CupyBackend(Backend):
             if not self.sparse.issparse(matrix):
                 matrix = matrix.tocsr()
                 matrix = matrix.astype(self.compute_dtype(matrix.dtype), copy=False)
-            elif matrix.format != "csr" or not matrix.has_canonical_format:
-                matrix = matrix.copy()
+            else:
+                with sparse_values(matrix).device:
+                    if matrix.format != "csr" or not matrix.has_canonical_format:
+                        matrix = matrix.copy().tocsr()
+                if matrix.data.device != self.device:
+                    parts = tuple(map(self.asarray, (matrix.data, matrix.indices, matrix.indptr)))
+                    matrix = self.sparse.csr_matrix(parts, shape=matrix.shape)
             matrix = self.sparse.csr_matrix(matrix)
             matrix.sum_duplicates()
             return matrix
@@ -158,6 +184,13 @@ class CupyBackend(Backend):
         rows = self.sparse.csr_matrix(parts, shape=(stop - start, matrix.shape[1]))
         rows.has_canonical_format = True
         return rows
+
+    def csr_to_dense(self, matrix: Any) -> Array:
+        # toarray() would copy and sort entries that are already in order.
+        if not matrix.data.size:
+            return self.cupy.zeros(matrix.shape, matrix.dtype)
+        matrix.sum_duplicates()
+        return self.cupyx.cusparse.sparseToDense(matrix)
 
     def csr_like(self, matrix: Any, data: Array) -> Any:
         other = self.sparse.csr_matrix(matrix)  # shares the arrays, and does not wait for the card

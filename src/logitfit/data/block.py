@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from logitfit.backends import Array, Backend, DType
 from logitfit.data.dense import Dense, even_cuts
-from logitfit.data.sparse import GRAM_DENSITY, Sparse
+from logitfit.data.sparse import Sparse
 
 Matrix: TypeAlias = Dense | Sparse
 
@@ -114,7 +114,7 @@ class Layout:
     def gram_seconds(self, backend: Backend, n_factors: int) -> float:
         """Estimate the time of a float32 Gram matrix of all rows."""
         costs, cells = backend.costs, self.n_rows * self.n_columns
-        if self.entries <= GRAM_DENSITY * cells:
+        if self.entries < costs.sparse_products_below * cells:
             entries = n_factors * self.entries
             return costs.sparse_entry * entries * (25 + 3 * entries / self.n_rows)
         each = 18 * costs.byte + n_factors * self.n_columns * costs.multiply_add * 0.6
@@ -122,6 +122,8 @@ class Layout:
 
     def kernel_seconds(self, backend: Backend) -> float:
         """Estimate the time to multiply every row by every other, in float64."""
+        if self.is_sparse and not backend.costs.sparse_products_below:
+            return float("inf")
         if self.is_sparse:
             return self.entries * backend.costs.sparse_entry * (60 + self.n_rows / 2)
         return self.entries * (60 * backend.costs.byte + self.n_rows * backend.costs.multiply_add)

@@ -34,7 +34,7 @@ class Frame:
 
 def _glimpse(block: Block) -> Results:
     """Return a block's weight, one of its rows, and a few rows' mean and mean distance from it."""
-    backend, xp, (n_rows, n_columns) = block.X.backend, block.X.backend.xp, block.X.shape
+    backend, xp, n_rows = block.X.backend, block.X.backend.xp, block.n_rows
     size = min(n_rows, max(16, min(128, (1 << 18) * n_rows // max(block.X.entries, 1))))
     if block.weights is None:
         rows, weight = backend.arange(size) * n_rows // size, backend.full((), n_rows)

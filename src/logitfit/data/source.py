@@ -178,7 +178,13 @@ class MemorySource(Source):
         size = self.layout.nbytes(self.backend)
         if size > most_bytes:
             return self
-        parts = self.blocks
-        if len(parts) == 1 and size > self.backend.costs.block_bytes:
-            parts = parts[0].split(-(-self.layout.n_rows // 2), for_cache=False)
-        return MemorySource(self.backend.map(Block.load, parts), self.meter)
+        return MemorySource(self.backend.map(Block.load, self._halves()), self.meter)
+
+    def take_columns(self, indices: Array) -> Source:
+        return Source.take_columns(MemorySource(self._halves(), self.meter), indices)
+
+    def _halves(self) -> Sequence[Block]:
+        """Return the parts, with a single large one cut in two so that threads can share a copy."""
+        if len(self.blocks) > 1 or self.layout.nbytes(self.backend) <= self.backend.costs.block_bytes:
+            return self.blocks
+        return self.blocks[0].split(-(-self.layout.n_rows // 2), for_cache=False)

@@ -8,8 +8,8 @@ from typing import Any
 from logitfit.backends import Array, Backend, DType, to_numpy
 from logitfit.data.dense import Dense, add_each, even_cuts
 
-# Above this share of stored entries, a Gram matrix is faster from dense blocks of a few rows.
-GRAM_DENSITY = 0.04
+# A device may add a column's entries one by one, so float32 can take only so many rows at once.
+_MOST_ROWS = 1 << 18
 
 
 class Sparse:
@@ -36,7 +36,7 @@ class Sparse:
         n_rows, n_columns = self.shape
         # Each block yields a number for every column, which must not outweigh its entries.
         least_entries = 4 * n_columns
-        by_rows = self.entries * most_rows // max(n_rows, 1)
+        by_rows = self.entries * min(most_rows, _MOST_ROWS) // max(n_rows, 1)
         most = max(least_entries, min(self.backend.costs.block_bytes // 6, by_rows))
         edges = even_cuts(self.entries, most)
         if len(edges) == 2:
@@ -60,8 +60,12 @@ class Sparse:
         """Return (self - shift) / scale. Only columns that are nearly full should be shifted."""
         backend, xp, csr = self.backend, self.backend.xp, self.load().csr
         if shift is not None:
-            ones = backend.sparse.csr_matrix(backend.full((self.shape[0], 1), 1, self.dtype))
-            csr = csr - ones @ backend.sparse.csr_matrix(xp.astype(shift, self.dtype)[None, :])
+            (columns,) = xp.nonzero(shift)
+            n_rows, count = self.shape[0], columns.shape[0]
+            if count:
+                entries = xp.tile(xp.astype(shift[columns], self.dtype), (n_rows,))
+                parts = entries, xp.tile(columns, (n_rows,)), backend.arange(n_rows + 1) * count
+                csr = csr - backend.sparse.csr_matrix(parts, shape=self.shape)
         if scale is not None:
             csr = backend.csr_like(csr, csr.data / xp.astype(scale, self.dtype)[csr.indices])
         return self._with(csr)
@@ -78,7 +82,7 @@ class Sparse:
 
     def to_dense(self) -> Array:
         """Return the entries as an array. This is for a few rows only."""
-        return self.load().csr.toarray()
+        return self.backend.csr_to_dense(self.load().csr)
 
     def canonical(self) -> "Sparse":
         """Return the matrix with each entry stored once."""
@@ -109,7 +113,7 @@ class Sparse:
     def gram(self, factors: Array, centre: Array) -> tuple[Array, ...]:
         """Like `Dense.gram`. Centring would fill the zeros, so it is done by algebra, in float64."""
         backend, xp = self.backend, self.backend.xp
-        if self.entries > GRAM_DENSITY * self.shape[0] * self.shape[1]:
+        if self.entries >= backend.costs.sparse_products_below * self.shape[0] * self.shape[1]:
             return self._gram_of_dense_pieces(factors, centre)
         factors, csr = xp.astype(factors, xp.float64), self.astype(xp.float64).load().csr
         copies = [backend.sparse.diags(factor) @ csr for factor in factors]
@@ -123,7 +127,7 @@ class Sparse:
 
     def _gram_of_dense_pieces(self, factors: Array, centre: Array) -> tuple[Array, ...]:
         def of_piece(start: int, stop: int) -> tuple[Array, ...]:
-            rows = self.csr[start:stop].toarray()
+            rows = self.backend.csr_to_dense(self.backend.csr_rows(self.csr, start, stop))
             return Dense(self.backend, rows, self.dtype).gram(factors[:, start:stop], centre)
 
         most_rows = max(self.backend.costs.block_bytes // (16 * self.shape[1]), self.shape[1])

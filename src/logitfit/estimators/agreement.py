@@ -1,11 +1,17 @@
 """Compares predicted labels with true ones, on the device that holds them."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 from logitfit.backends import NUMPY, Array, Backend, backend_of, is_device_array, to_numpy
 from logitfit.estimators import inputs, labels
 from logitfit.fitting.settings import HostArray
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,18 @@ def common_backend(**arrays: Any) -> Backend:
     return backend
 
 
+def where_the_arrays_live(function: Callable[P, R]) -> Callable[P, R]:
+    """Make a metric run with the device of its arrays as the current one."""
+
+    @wraps(function)
+    def on_device(*arguments: P.args, **options: P.kwargs) -> R:
+        array = next(filter(is_device_array, (*arguments, *options.values())), None)
+        with nullcontext() if array is None else backend_of(array).session():
+            return function(*arguments, **options)
+
+    return on_device
+
+
 def weights_for(sample_weight: Any, n_rows: int, backend: Backend) -> Array | None:
     """Return checked weights, or None."""
     if sample_weight is None:
@@ -72,17 +90,6 @@ class Agreement:
         self.predicted = predicted.numbered_by(self.classes, backend)
         self.weights = weights_for(sample_weight, n_rows, backend)
 
-    def accuracy(self, *, normalize: bool = True) -> float:
-        """Return the share, or else the total weight, of the rows that agree."""
-        backend, xp, agree = self.backend, self.backend.xp, self.true == self.predicted
-        if self.weights is None:
-            right, total = float(xp.count_nonzero(agree)), float(agree.shape[0])
-        else:
-            right, total = backend.read(
-                backend.total(xp.where(agree, self.weights, 0.0)), backend.total(self.weights)
-            )
-        return right / total if normalize else right
-
 
 def as_list(classes: Any) -> list[Any]:
     """Return a user's list of labels as Python values."""
@@ -90,3 +97,15 @@ def as_list(classes: Any) -> list[Any]:
     if not listed or len(set(listed)) < len(listed):
         raise ValueError(f"labels must hold at least one label, and each only once. Got {listed}.")
     return listed
+
+
+@where_the_arrays_live
+def accuracy(y_true: Any, y_pred: Any, sample_weight: Any, *, normalize: bool = True) -> float:
+    """Return the share, or else the total weight, of the rows that agree."""
+    pairs = Agreement(y_true, y_pred, sample_weight)
+    backend, xp, agree = pairs.backend, pairs.backend.xp, pairs.true == pairs.predicted
+    if pairs.weights is None:
+        right, total = float(xp.count_nonzero(agree)), float(agree.shape[0])
+    else:
+        right, total = backend.read(backend.total(xp.where(agree, pairs.weights, 0.0)), backend.total(pairs.weights))
+    return right / total if normalize else right

@@ -23,8 +23,8 @@ from logitfit.backends import (
     select_backend,
     to_numpy,
 )
-from logitfit.estimators import inputs, intake, labels, messages, parameters, partitions
-from logitfit.estimators.agreement import Agreement
+from logitfit.estimators import frames, inputs, intake, labels, messages, parameters, partitions
+from logitfit.estimators.agreement import accuracy
 from logitfit.estimators.batches import Batches
 from logitfit.fitting import Fit, Model, Stop
 from logitfit.fitting.settings import HostArray
@@ -52,14 +52,16 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _check_features(self, X: Any, *, reset: bool, least_rows: int = 1) -> Any:
         """Check X, and record its width and names or compare them with those recorded."""
-        values = inputs.check_features(X, least_rows)
-        if values is X and self._names is None and (reset or X.shape[1] == self.n_features_in_):
-            # There are no names, so scikit-learn's check would cost more than a small prediction.
-            self.n_features_in_ = X.shape[1]
-        else:
-            named = inputs.frames.as_frame(X)
-            named = values if named is None else getattr(named, "to_native", lambda: X)()
-            validate_data(self, named, reset=reset, skip_check_array=True)
+        frame = frames.as_frame(X)
+        values = inputs.check_features(X if frame is None else frames.values_of(frame), least_rows)
+        width, known = values.shape[1], self.__dict__.get("n_features_in_")
+        names = None if frame is None else list(frame.columns)
+        # scikit-learn's check words the errors, but takes longer than a small prediction.
+        if reset and names is None:
+            self.n_features_in_ = width
+            self.__dict__.pop("feature_names_in_", None)
+        elif reset or width != known or names != (None if self._names is None else self._names.tolist()):
+            validate_data(self, values if frame is None else frames.native(frame), reset=reset, skip_check_array=True)
         return values
 
     def _draft(self) -> Self:
@@ -144,7 +146,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' with appropriate "
                 "arguments before using this estimator."
             )
-        return Model(self.coef_, self.intercept_)
+        coef: Any = self.coef_
+        return Model(coef if isinstance(coef, np.ndarray) else coef.toarray(), self.intercept_)
 
     def _predict(self, X: Any, offset: Any, output: str) -> Array:
         model = self._model()
@@ -172,6 +175,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if output == "codes"
             else np.empty(shape, NUMPY.compute_dtype(example.dtype))
         )
+        empty = backend_of(X._meta).asarray(empty) if empty.dtype.kind in "biuf" else empty
         frozen = copy(self)  # a later fit must not change predictions that are yet to be computed
         return partitions.predict_lazily(partial(frozen._predict, output=output), empty, X, offset)
 
@@ -193,9 +197,17 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the accuracy."""
-        return Agreement(
-            *map(partitions.computed, (y, self.predict(X, offset=offset), sample_weight))
-        ).accuracy()
+        return accuracy(*map(partitions.computed, (y, self.predict(X, offset=offset), sample_weight)))
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a SciPy sparse matrix."""
+        self.coef_ = NUMPY.sparse.csr_matrix(self._model().coef)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again."""
+        self.coef_ = self._model().coef
+        return self
 
     def to_sklearn(self) -> SklearnLogisticRegression:
         """Return a fitted scikit-learn estimator that predicts as this one does."""

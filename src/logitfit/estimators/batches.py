@@ -87,7 +87,7 @@ class Batches:
                 )
             X, y, weights, offset = (*batch, None, None)[:4]
             y = labels.check_labels(y, "fit_batches")
-            if y.shape[0] or np.shape(X)[0]:
+            if y.shape[0] or np.shape(batch[0])[0]:
                 yield self.check_features(X), y, weights, offset
 
     def _block(self, batch: tuple[Any, ...], backend: Backend, start: int) -> Block:

@@ -34,6 +34,11 @@ class LogisticRegressionCV(LinearClassifier):
     one_standard_error : bool
         Choose the smallest C whose mean score is within one standard error of the best.
 
+    penalty : {"auto", "l1", "l2", "elasticnet"}
+        "l1" and "l2" take the place of `l1_ratios`.
+    solver, random_state
+        Accepted as scikit-learn's are. The exact solver is always used, and needs no seed.
+
     The other parameters are those of `LogisticRegression`.
 
     Attributes
@@ -54,6 +59,9 @@ class LogisticRegressionCV(LinearClassifier):
         cv: Any = 5,
         scoring: Any = "neg_log_loss",
         one_standard_error: bool = False,
+        penalty: str | None = "auto",
+        solver: str = "auto",
+        random_state: Any = None,
         fit_intercept: bool = True,
         class_weight: Any = None,
         standardize: bool = False,
@@ -71,6 +79,9 @@ class LogisticRegressionCV(LinearClassifier):
         self.cv = cv
         self.scoring = scoring
         self.one_standard_error = one_standard_error
+        self.penalty = penalty
+        self.solver = solver
+        self.random_state = random_state
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.standardize = standardize
@@ -90,11 +101,23 @@ class LogisticRegressionCV(LinearClassifier):
         draft = self._draft()
         grid = check_grid(self.Cs)
         draft.Cs_ = path.default_grid(grid) if isinstance(grid, int) else grid
-        draft.l1_ratios_ = _check_ratios(self.l1_ratios)
+        if self.penalty is None or self.solver in {"gd", "sgd"}:
+            raise ValueError(f"Cross-validation needs a penalty, and the exact solver. Got penalty={self.penalty!r}, solver={self.solver!r}.")
+        ratios = [parameters.strength(self.penalty, 1.0, r)[1] for r in _check_ratios(self.l1_ratios).tolist()]
+        draft.l1_ratios_ = np.array(ratios if self.penalty in {"auto", "elasticnet"} else ratios[:1])
         get_scorer(self.scoring)
         with draft._training(X, y, sample_weight, offset) as data:
             draft._fit(data, X, groups)
         return self._adopt(draft)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """Return the accuracy or, as scikit-learn does, the score of a `scoring` other than the default."""
+        if self.scoring in ("neg_log_loss", "accuracy", None):
+            return super().score(X, y, sample_weight, offset=offset)
+        if offset is not None:
+            raise ValueError("A scorer cannot be given an offset. Score the output of predict_proba.")
+        extra = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return float(get_scorer(self.scoring)(self, X, y, **extra))
 
     def _folds(self, data: Labelled, groups: Any) -> list[tuple[HostArray, HostArray]]:
         rows = data.training.source.whole()
@@ -119,7 +142,7 @@ class LogisticRegressionCV(LinearClassifier):
         return folds
 
     def _fit(self, data: Labelled, X: Any, groups: Any) -> None:
-        settings = parameters.settings_from(vars(self), self.n_features_in_)
+        settings = parameters.settings_from(vars(self) | {"penalty": "auto"}, self.n_features_in_)
         whole, folds = data.weighted(self.class_weight), self._folds(data, groups)
         self.scores_ = np.empty((len(folds), len(self.l1_ratios_), len(self.Cs_)))
         with Progress(self.verbose, "cross-validation", self.scores_.size + 1) as progress:

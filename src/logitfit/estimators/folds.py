@@ -108,14 +108,24 @@ class Fold:
                 scorer(_estimator(model, classes, names), X_test, classes[codes], **extra)
             )
 
+        # Named scorers have no way to be told which text label is the positive one.
+        known = np.arange(len(classes)) if isinstance(scoring, str) and classes.dtype.kind not in "biuf" else classes
+        absent = np.setdiff1d(np.arange(len(classes)), codes)
+
         def on_margins(model: Model) -> float:
             # The scorer gets the margins as X, on the host, and a model that passes them through.
             margins = to_numpy(prediction.predict(rows.X, model, "margins", rows.offset))
-            identity = Model(np.eye(len(model.coef)), np.zeros(len(model.coef)))
+            identity = _estimator(Model(np.eye(len(model.coef)), np.zeros(len(model.coef))), known, None)
             features = margins.reshape(len(codes), -1).astype(float)
-            return float(
-                scorer(_estimator(identity, classes, None), features, classes[codes], **extra)
-            )
+            try:
+                return float(scorer(identity, features, known[codes], **extra))
+            except ValueError:
+                if not absent.size:
+                    raise
+            # Scorers of probabilities want to see every class, so each gets a row of no weight.
+            padded = np.pad(extra.get("sample_weight", np.ones(len(codes))), (0, absent.size))
+            features = np.pad(features, ((0, absent.size), (0, 0)))
+            return float(scorer(identity, features, known[np.append(codes, absent)], sample_weight=padded))
 
         return on_margins
 

@@ -61,6 +61,8 @@ def _arrow_values(frame: nw.DataFrame[Any]) -> HostArray:
         nw.Int16,
         nw.UInt16,
     }
+    if len(dtypes) == 1 and dtypes <= {nw.Float32, nw.Float64}:
+        return frame.to_numpy()
     values = np.empty(frame.shape, np.float32 if single else np.float64, order="F")
     for position, column in enumerate(frame.iter_columns()):
         plain = not column.null_count() and column.dtype != nw.Decimal
@@ -70,12 +72,19 @@ def _arrow_values(frame: nw.DataFrame[Any]) -> HostArray:
 
 def as_frame(data: Any) -> Any:
     """Return a pandas frame as it is, any other table as a narwhals one, and otherwise None."""
+    if not hasattr(data, "columns"):
+        return None
     if nw.dependencies.is_pandas_dataframe(data):
         return data
     if (pyarrow := nw.dependencies.get_pyarrow()) and isinstance(data, pyarrow.RecordBatch):
         data = pyarrow.Table.from_batches([data])
     frame = nw.from_native(data, pass_through=True, eager_only=True)
     return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def native(frame: Any) -> Any:
+    """Return a frame from `as_frame` as its own library's."""
+    return frame.to_native() if isinstance(frame, nw.DataFrame) else frame
 
 
 def values_of(frame: Any) -> Any:

@@ -30,7 +30,7 @@ def _check_shape(shape: tuple[int, ...], least_rows: int) -> None:
 def check_features(X: Any, least_rows: int = 1) -> Any:
     """Return X as a matrix of real numbers: a NumPy array, another library's, or a sparse one."""
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan) if np.ma.is_masked(X) else X.data
+        X = np.ma.filled(X.astype(float), np.nan) if np.ma.is_masked(X) else X.data
     if not isinstance(X, np.ndarray) and (frame := frames.as_frame(X)) is not None:
         X = frames.values_of(frame)
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
@@ -93,7 +93,7 @@ def _as_numbers(name: str, values: Any, backend: Backend) -> Array:
     if not is_device_array(values):
         try:
             if isinstance(values, np.ma.MaskedArray):
-                values = values.astype(float).filled(np.nan)
+                values = np.ma.filled(values.astype(float), np.nan)
             values = np.asarray(values, dtype=np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must hold numbers, with none missing: {error}") from error

@@ -75,7 +75,7 @@ def _device_budget(X: Any, backend: Backend) -> float | None:
         raise MemoryError(
             f"Streaming X needs {needed / 0.7:,.0f} bytes on the device, which has {free:,.0f} free."
         )
-    return budget
+    return float(budget)
 
 
 def from_arrays(

@@ -17,6 +17,16 @@ _MOST_SINGLETON_CLASSES = 2000
 _MISSING = "Input y contains NaN or another missing value, or mixes text with numbers."
 
 
+def _from_collection(y: Any) -> HostArray:
+    frame = frames.as_frame(y)
+    array = np.asarray(y if frame is None else frame.to_numpy())
+    listed_text = array.dtype.kind == "U" and array.ndim == 1 and isinstance(y, list | tuple)
+    # NumPy would quietly turn a NaN among text into the label "nan".
+    if listed_text and not all(issubclass(kind, str) for kind in set(map(type, y))):
+        raise ValueError(_MISSING)
+    return array
+
+
 def check_labels(y: Any, owner: str, name: str = "y", *, warn: bool = True) -> Array:
     """Return labels as a vector, where they live."""
     if y is None:
@@ -30,12 +40,7 @@ def check_labels(y: Any, owner: str, name: str = "y", *, warn: bool = True) -> A
     elif is_device_array(y):
         y = backend_of(y).asarray(y)
     else:
-        frame = frames.as_frame(y)
-        listed, y = y, np.asarray(y if frame is None else frame.to_numpy())
-        if y.dtype.kind == "U" and isinstance(listed, list | tuple) and y.ndim == 1:
-            # NumPy would quietly turn a NaN among text into the label "nan".
-            if not all(issubclass(kind, str) for kind in set(map(type, listed))):
-                raise ValueError(_MISSING)
+        y = _from_collection(y)
     if y.ndim == 2 and y.shape[1] == 1:
         if warn:
             message = (

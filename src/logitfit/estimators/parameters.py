@@ -63,7 +63,7 @@ RULES: dict[str, Rule] = {
     ),
     "backend": _one_of(*backends.NAMES),
     "n_jobs": _or_none((lambda v: _is_whole(v) and v != 0, "an integer other than 0")),
-    "verbose": (lambda v: isinstance(v, Integral | np.bool_) and v >= 0, "True or False"),
+    "verbose": (lambda v: isinstance(v, Integral | np.bool_) and int(v) >= 0, "True or False"),
     "one_standard_error": _FLAG,
 }
 
@@ -77,7 +77,7 @@ def check(owner: str, parameters: Mapping[str, Any]) -> None:
             )
 
 
-def _strength(penalty: str | None, C: float, l1_ratio: float | None) -> tuple[float, float]:
+def strength(penalty: str | None, C: float, l1_ratio: float | None) -> tuple[float, float]:
     """Return the C and l1_ratio that hold, once `penalty` has had its say."""
     if penalty == "elasticnet" and l1_ratio is None:
         raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
@@ -135,7 +135,7 @@ def _bounds(bounds: Any, n_features: int) -> tuple[HostArray, HostArray] | None:
 def settings_from(parameters: Mapping[str, Any], n_features: int) -> Settings:
     """Resolve checked parameters. Any that an estimator lacks keep their defaults."""
     get = parameters.get
-    C, l1_ratio = _strength(get("penalty", "auto"), get("C", 1.0), get("l1_ratio"))
+    C, l1_ratio = strength(get("penalty", "auto"), get("C", 1.0), get("l1_ratio"))
     solver, rate = get("solver", "auto"), get("learning_rate", "auto")
     return Settings(
         C=C,

@@ -4,12 +4,13 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import pairwise
 from operator import add
 from typing import Any
 
 import numpy as np
 
-from logitfit.backends import Backend
+from logitfit.backends import Backend, is_device_array, to_numpy
 from logitfit.data import Block, Layout
 from logitfit.data.cluster import ClusterSource, Shard, group_by_worker, on_worker, submit
 from logitfit.data.source import Meter
@@ -84,7 +85,7 @@ def _cut_like(name: str, values: Any, lengths: list[int]) -> list[Any]:
     if values is None or np.isscalar(values):
         return [values] * len(lengths)
     if not is_dask(values):
-        values = np.asarray(values)
+        values = to_numpy(values) if is_device_array(values) else np.asarray(values)
         inputs.check_length(name, len(values), sum(lengths))
         values = da.from_array(values, chunks=(tuple(lengths), *values.shape[1:]), name=False)
     pieces = _pieces(values)
@@ -94,7 +95,7 @@ def _cut_like(name: str, values: Any, lengths: list[int]) -> list[Any]:
         return pieces
     edges, own_edges = np.cumsum([0, *lengths]).tolist(), np.cumsum([0, *own]).tolist()
     joined = []
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in pairwise(edges):
         within = [i for i in range(len(own)) if own_edges[i] < stop and own_edges[i + 1] > start]
         spans = [(max(start - own_edges[i], 0), stop - own_edges[i]) for i in within]
         joined.append(dask.delayed(partial(_join, spans))(*(pieces[i] for i in within)))
@@ -193,11 +194,11 @@ def on_cluster(
     labels.check_class_count(classes, layout.n_rows)
     if offset is not None:
         inputs.check_offset_scores(n_offsets[0], len(classes))
-    places = {label: place for place, label in enumerate(classes.tolist())}
+    numbers = {label: place for place, label in enumerate(classes.tolist())}
     totals = np.bincount(
-        [places[label] for own in owns for label in own.tolist()], np.concatenate(counts)
+        [numbers[label] for own in owns for label in own.tolist()], np.concatenate(counts)
     )
-    finish = partial(on_worker, backend, _final_shard, places, layout.dtype)
+    finish = partial(on_worker, backend, _final_shard, numbers, layout.dtype)
     shards = [(worker, submit(client, worker, finish, shard)) for worker, shard in surveyed]
     source = ClusterSource(
         client, shards, backend, layout, Meter(per_pass=layout.entries, rounds=1)

@@ -38,7 +38,7 @@ class RegularizationPath:
 
 def check_grid(Cs: Any) -> HostArray | int:
     """Return a number of values of C, or the values."""
-    if isinstance(Cs, Integral) and Cs >= 1:
+    if isinstance(Cs, Integral) and int(Cs) >= 1:
         return int(Cs)
     grid = np.array(Cs)
     if grid.dtype.kind not in "iuf" or grid.ndim != 1 or not grid.size or not (grid > 0).all():

@@ -17,6 +17,7 @@ from logitfit.solvers.result import (
     Heirloom,
     Result,
     Stop,
+    WorkingSet,
     better_of,
     first_point,
 )
@@ -51,15 +52,18 @@ def _null_value(objective: Objective) -> float:
     return backend.read(-backend.dot(totals, backend.xp.log(totals / backend.total(totals))))[0]
 
 
+def null_if_optimal(objective: Objective) -> Point | None:
+    """Return the null model, unless an offset makes another intercept better."""
+    point, backend = first_point(objective, objective.null()), objective.backend
+    (pull,) = backend.read(backend.xp.max(backend.xp.abs(point.gradient[:, -1])))
+    precision = 1e-9 if objective.source.layout.dtype == backend.xp.float64 else 1e-4
+    return point if not objective.intercept or pull < precision * point.value**0.5 else None
+
+
 def least_without_features(objective: Objective) -> float:
     """Return the least loss with every coefficient at zero, and the offset in place."""
     backend, xp = objective.backend, objective.backend.xp
-    point = objective.evaluate(objective.null())
-    # Without an offset the null intercept is the optimum, and its gradient shows that.
-    if (
-        not objective.intercept
-        or backend.read(xp.max(xp.abs(point.gradient[:, -1])))[0] < 1e-9 * point.value**0.5
-    ):
+    if point := null_if_optimal(objective):
         return point.value
     zero = backend.full(1, 0)
     narrow = objective.take_columns(xp.astype(zero, xp.int64))
@@ -83,13 +87,14 @@ def descend(
     objective: Objective,
     point: Point,
     goal: Goal,
-    heirloom: Heirloom | None = None,
+    earlier: Heirloom | WorkingSet | None = None,
     guess: Array | None = None,
 ) -> Result:
     """Minimise from an evaluated point, or from a guess if that proves better."""
     if not objective.penalty.smooth:
-        return working_set.minimise(objective, point, goal, heirloom, guess)
+        return working_set.minimise(objective, point, goal, earlier, guess)
     point = better_of(objective, point, guess)
+    heirloom = earlier if isinstance(earlier, Heirloom) else None
     passes = row_space.cost_in_passes(objective)
     if passes >= goal.max_iter:
         return newton.minimise(objective, point, goal, heirloom)

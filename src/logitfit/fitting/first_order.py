@@ -109,7 +109,7 @@ def update(
     training: TrainingSet, settings: Settings, model: Model | None, earlier: Online | None
 ) -> tuple[Fit, Online]:
     """Take one epoch on new rows. The penalty is weighed against all rows so far."""
-    problem = Problem(training, replace(settings, solver="sgd"), earlier and earlier.moments)
+    problem = Problem(training, replace(settings, solver="sgd"), earlier.moments if earlier else None)
     average = _zero(problem) if model is None else problem.parameters(model)
     state = stochastic.State(average, average, 0)
     weight = training.source.layout.n_rows * training.weight_unit

@@ -73,11 +73,13 @@ class Profile:
 
     def __init__(self, jeffreys: Jeffreys, best: FirthPoint, held: Array) -> None:
         self.jeffreys, self.best, self.held = jeffreys, best, held
-        self.dot = lambda vector: jeffreys.objective.backend.read(
-            jeffreys.objective.backend.dot(held, vector)
-        )[0]
         self.estimate = self.dot(best.theta)
         self.error = sqrt(self.dot(self._across(best)) / jeffreys.unit)
+
+    def dot(self, vector: Array) -> float:
+        """Apply the function that is held."""
+        backend = self.jeffreys.objective.backend
+        return backend.read(backend.dot(self.held, vector))[0]
 
     def _across(self, point: FirthPoint) -> Array:
         return point.hessian.solve(self.held[None, ...])[0, ...]

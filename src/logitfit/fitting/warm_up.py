@@ -61,10 +61,9 @@ def warm_up(
         sampling_gap = 0.5 * objective.shape[0] * objective.shape[1] * boost
         goal = Goal(relative=0.02, absolute=0.5 * sampling_gap, max_iter=30, rough=True)
         result = solve(smaller, goal, theta, heirloom)
-        theta, heirloom = (
-            result.point.theta,
-            result.heirloom and replace(result.heirloom, only_a_guide=True),
-        )
-        if not any_rare:
+        theta, heirloom = result.point.theta, None
+        if isinstance(result.heirloom, Heirloom):
+            heirloom = replace(result.heirloom, only_a_guide=True)
+        if heirloom and not any_rare:
             heirloom = bequeath(smaller, result.point, heirloom, first_rung(objective), boost)
     return theta, heirloom

@@ -165,7 +165,7 @@ class _Analysis:
         problem, n_columns = self.problem, self.problem.n_columns
         slopes = np.eye(n_columns, self.objective.shape[1]) / np.reshape(problem.scale, (-1, 1))
         if not self.objective.intercept:
-            return slopes  # type: ignore[no-any-return]
+            return slopes
         origin = problem.origin / problem.scale + (
             centre if isinstance(centre, float) else to_numpy(centre)
         )

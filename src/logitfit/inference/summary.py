@@ -38,7 +38,7 @@ class Summary:
     @property
     def z(self) -> HostArray:
         """Each coefficient over its standard error."""
-        return self.coef / self.std_err  # type: ignore[no-any-return]
+        return self.coef / self.std_err
 
     @property
     def odds_ratio(self) -> HostArray:
@@ -139,4 +139,4 @@ class Summary:
 
 def _exp(values: HostArray) -> HostArray:
     with np.errstate(over="ignore"):  # per unit of a tiny column, an odds ratio may be infinite
-        return np.exp(values)  # type: ignore[no-any-return]
+        return np.exp(values)

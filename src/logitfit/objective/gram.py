@@ -169,3 +169,14 @@ def curvature_falls(
     return objective.backend.read(
         *objective.source.sum(on_block, stacked.shape[0], partial(_largest_and_total, loss))
     )
+
+
+def _largest_score(affine: Affine, block: Block) -> Results:
+    xp = block.X.backend.xp
+    return xp.astype(xp.max(xp.abs(affine.scores(block))), xp.float64), 0
+
+
+def largest_move(objective: Objective, step: Array) -> float:
+    """Return the most that a step changes any margin."""
+    on_block, combine = partial(_largest_score, objective.affine(step)), partial(_largest_and_total, objective.loss)
+    return objective.backend.read(objective.source.sum(on_block, step.shape[0], combine)[0])[0]

@@ -7,11 +7,12 @@ coupling between the intercept and the columns, which is most of the trouble wit
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from math import exp, log
 
 from logitfit.backends import Array, DType
 from logitfit.objective.chain_rule import Objective
 from logitfit.objective.factor import NO_CURVATURE, NOISE, Factor, UnusableHessianError
-from logitfit.objective.gram import GramPass, border, curvature_falls, curvature_sums, run_gram_pass
+from logitfit.objective.gram import GramPass, border, curvature_falls, curvature_sums, largest_move, run_gram_pass
 from logitfit.penalty import Penalty
 
 _TINY = 1e-300
@@ -250,7 +251,7 @@ class Joint(Hessian):
         self.of_data = self.in_parameters(gram)
 
     def _prepare(self, penalty: Penalty) -> None:
-        xp, (n_scores, width) = self.backend.xp, self.objective.shape
+        xp, n_scores = self.backend.xp, self.objective.shape[0]
         self.ridge, self.matrix, self.face = penalty.ridge, self.of_data, None
         if n_scores > 1:
             self.ridge = xp.tile(penalty.ridge, (n_scores,))
@@ -323,6 +324,10 @@ class Joint(Hessian):
         That is the most that any row's has fallen, unless the rows beyond `limit` have next to no
         share in any direction of the Hessian, which their total leverage bounds.
         """
+        # A curvature changes by at most exp(the change in the differences between margins).
+        move = largest_move(self.objective, theta - self.theta) * (1 if theta.shape[0] == 1 else 4)
+        if move <= log(limit):
+            return exp(move)
         probes = self.probes(6 if theta.shape[0] == 1 else 10)
         largest, leverage = curvature_falls(self.objective, self.theta, theta, probes, limit)
         return min(largest, limit) if leverage < 0.04 else largest

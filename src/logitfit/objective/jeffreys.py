@@ -52,7 +52,7 @@ class Jeffreys:
     def evaluate(self, theta: Array, near: FirthPoint | None = None) -> FirthPoint | None:
         """Compute the value and gradient in two passes. There are none where H is singular."""
         objective, backend = self.objective, self.objective.backend
-        hessian = exact_hessian(objective, theta, near and near.hessian)
+        hessian = exact_hessian(objective, theta, near.hessian if near else None)
         try:
             hessian.set_penalty(objective.penalty)
         except UnusableHessianError:

@@ -197,6 +197,15 @@ class _Descent:
             return None
         return None if schedule.sharpen(self.point) or schedule.promote() else Stop.STALLED
 
+    def _changes_face(self, step: Step) -> bool:
+        """Say whether a step puts an entry at zero or at a bound, or takes one off."""
+        penalty, theta, backend = self.objective.penalty, self.point.theta, self.objective.backend
+        if penalty.smooth:
+            return False
+        _, low, high = penalty.face(theta, -step.direction)
+        changed = (step.direction != 0) & ((theta == low) | (theta == high) | (step.direction <= low - theta) | (step.direction >= high - theta))
+        return bool(backend.xp.any(changed))
+
     def _finish(self, stop: Stop, step: Step) -> Result:
         objective, point, hessian, watch = self.objective, self.point, self.hessian, self.watch
         if watch.active and not self.goal.rough and stop is not Stop.MAX_ITER:
@@ -206,7 +215,7 @@ class _Descent:
             if step.predicted < 1e-14 * point.value:
                 # F cannot tell the last step from none, but the coefficients can.
                 point.theta = objective.penalty.clip(point.theta + step.direction)
-            elif not objective.penalty.smooth and len(self.values) < self.goal.max_iter:
+            elif len(self.values) < self.goal.max_iter and self._changes_face(step):
                 # A whole step leaves exact zeros where a shortened one left small numbers.
                 point = search(objective, point, step, extend=False) or point
                 self.values.append(point.value)

@@ -54,6 +54,16 @@ class Heirloom:
     only_a_guide: bool = False  # it may say which rows matter, but is too poor to step with
 
 
+@dataclass(frozen=True, slots=True)
+class WorkingSet:
+    """A copy of some columns, which a solve with the next penalty may be able to use again."""
+
+    chosen: Array  # a mask of the columns
+    entries: Array  # the indices of their parameters, and of the intercept
+    objective: Objective
+    heirloom: Heirloom | None = None
+
+
 @dataclass(slots=True)
 class Result:
     """The last point, and how it was reached."""
@@ -63,7 +73,7 @@ class Result:
     values: list[float] = field(default_factory=list)  # F after each iteration
     gap: float = inf  # as last predicted
     separating: Array | None = None  # a mask of the columns responsible
-    heirloom: Heirloom | None = None
+    heirloom: Heirloom | WorkingSet | None = None
 
 
 def first_point(objective: Objective, theta: Array) -> Point:

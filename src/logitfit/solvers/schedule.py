@@ -41,7 +41,7 @@ class Schedule:
         if heirloom is not None and not small and _needs_float64(heirloom.hessian):
             self.dtype = xp.float64
         if heirloom is None or heirloom.only_a_guide or not self._adopt(point, heirloom):
-            self._build(point, self.rung, heirloom and heirloom.hessian)
+            self._build(point, self.rung, heirloom.hessian if heirloom else None)
 
     def _reset(self, point: Point, hessian: Hessian, doubt: float, *, fresh: bool) -> None:
         self.hessian, self.doubt = hessian, doubt

@@ -6,9 +6,10 @@ from math import inf
 from logitfit.backends import Array
 from logitfit.objective import Objective, Point
 from logitfit.solvers import newton
-from logitfit.solvers.result import Goal, Heirloom, Result, Stop, better_of
+from logitfit.solvers.result import Goal, Heirloom, Result, Stop, WorkingSet, better_of
 
 _FEWEST_COLUMNS = 100
+_MOST_ROUGH_SETS = 30
 
 
 def pulls(objective: Objective, point: Point) -> Array:
@@ -22,7 +23,7 @@ def pulls(objective: Objective, point: Point) -> Array:
     return objective.coefficients(xp.max(-xp.minimum(rising, falling), axis=0))
 
 
-def widen(objective: Objective, chosen: Array, theta: Array) -> Array:
+def _widen(objective: Objective, chosen: Array, theta: Array) -> Array:
     """Put the parameters of the chosen columns back among zeros."""
     backend, xp = objective.backend, objective.backend.xp
     chosen = objective.join(chosen[None, :], backend.full((1, 1), True, xp.bool))[0, :]
@@ -30,77 +31,66 @@ def widen(objective: Objective, chosen: Array, theta: Array) -> Array:
     return xp.where(chosen, xp.take(theta, places, axis=1), 0.0)
 
 
-def minimise_on(
-    objective: Objective, chosen: Array, point: Point, goal: Goal, guess: Array | None = None
-) -> Result:
-    """Minimise with every column outside a mask held at zero, as it is at `point`.
-
-    The result's parameters are widened again, but its gradient is not.
-    """
+def _choose(objective: Objective, kept: Array, pull: Array, size: int) -> WorkingSet:
     xp = objective.backend.xp
+    priority = xp.where(kept, inf, pull)
+    chosen = priority >= xp.sort(priority, stable=False)[priority.shape[0] - size]
     (columns,) = xp.nonzero(chosen)
-    entries = objective.with_intercept_index(columns)
+    return WorkingSet(chosen, objective.with_intercept_index(columns), objective.take_columns(columns))
+
+
+def _minimise_on(objective: Objective, subset: WorkingSet, point: Point, goal: Goal, guess: Array | None) -> Result:
+    """Minimise with every column outside a working set held at zero, as it is at `point`."""
+    xp, entries = objective.backend.xp, subset.entries
+    narrow = replace(subset.objective, penalty=objective.penalty.take(entries))
     theta, gradient = (xp.take(array, entries, axis=1) for array in (point.theta, point.gradient))
-    narrow, guess = (
-        objective.take_columns(columns),
-        guess if guess is None else xp.take(guess, entries, axis=1),
-    )
-    result = newton.minimise(
-        narrow, better_of(narrow, Point(theta, point.value, gradient, 0.0), guess), goal
-    )
-    result.point.theta = widen(objective, chosen, result.point.theta)
-    if result.separating is not None:
-        flags = xp.astype(result.separating, xp.float64)[None, :]
-        flags = widen(objective, chosen, objective.join(flags, flags[:, :1]))
-        result.separating = objective.coefficients(flags)[0, :] > 0
-    result.heirloom = None
-    return result
+    guess = None if guess is None else xp.take(guess, entries, axis=1)
+    start = better_of(narrow, Point(theta, point.value, gradient, 0.0), guess)
+    result = newton.minimise(narrow, start, goal, subset.heirloom)
+    assert not isinstance(result.heirloom, WorkingSet)
+    separating = result.separating
+    if separating is not None:
+        flags = xp.astype(separating, xp.float64)[None, :]
+        flags = _widen(objective, subset.chosen, objective.join(flags, flags[:, :1]))
+        separating = objective.coefficients(flags)[0, :] > 0
+    point = objective.evaluate(_widen(objective, subset.chosen, result.point.theta))
+    subset = replace(subset, heirloom=result.heirloom)
+    return Result(point, result.stop, [point.value], result.gap, separating, subset)
 
 
 def minimise(
-    objective: Objective, point: Point, goal: Goal, heirloom: Heirloom | None, guess: Array | None
+    objective: Objective, point: Point, goal: Goal, earlier: Heirloom | WorkingSet | None, guess: Array | None
 ) -> Result:
     """Minimise from an evaluated point. Each working set counts as one iteration."""
-    backend, xp, n_columns = (
-        objective.backend,
-        objective.backend.xp,
-        objective.source.layout.n_columns,
-    )
+    backend, xp, n_columns = objective.backend, objective.backend.xp, objective.source.layout.n_columns
     values: list[float] = []
-    chosen = backend.full(n_columns, False, xp.bool)
     result: Result | None = None
     rough = True
     while True:
-        pull = pulls(objective, point)
+        pull, subset = pulls(objective, point), earlier if isinstance(earlier, WorkingSet) else None
         kept = xp.any(objective.coefficients(point.theta) != 0, axis=0)
+        inside = kept if subset is None else subset.chosen
         # Once the sets are solved exactly they only grow, so that they cannot cycle.
-        kept = kept if rough else kept | chosen
-        n_kept, n_wanting = map(
-            int, backend.read(backend.total(kept), backend.total((pull > 0) & ~kept))
-        )
-        if result is not None and not rough and not n_wanting:
-            return replace(result, point=point, values=values)
+        kept = kept if rough else inside
+        counts = (backend.total(mask) for mask in (kept, (pull > 0) & ~kept, (pull > 0) & ~inside))
+        n_kept, n_wanting, n_outside = map(int, backend.read(*counts))
+        if result is not None and not rough and (goal.rough or not n_wanting):
+            return replace(result, values=values)
         if len(values) >= goal.max_iter:
             return Result(point, Stop.MAX_ITER, values)
         # Columns that nearly violate optimality come too, since they often do after the solve.
         room = max(_FEWEST_COLUMNS, n_columns // 20, 2 * n_kept)
-        size = n_kept + min(room, 2 * n_wanting + n_kept // 8 + 20)
+        size = n_kept + min(room, 2 * n_wanting + n_kept // 3 + 30)
         if size > 0.6 * n_columns or n_columns < 2 * _FEWEST_COLUMNS:
-            result = newton.minimise(
-                objective,
-                better_of(objective, point, guess),
-                replace(goal, max_iter=goal.max_iter - len(values)),
-                heirloom,
-            )
+            rest = replace(goal, max_iter=goal.max_iter - len(values))
+            heirloom = None if isinstance(earlier, WorkingSet) else earlier
+            result = newton.minimise(objective, better_of(objective, point, guess), rest, heirloom)
             return replace(result, values=values + result.values)
-        rough = rough and n_wanting > room // 2 and len(values) < 30
-        priority = xp.where(kept, inf, pull)
-        chosen = priority >= xp.sort(priority, stable=False)[n_columns - size]
+        rough = rough and n_wanting > room // 2 and len(values) < _MOST_ROUGH_SETS
+        if subset is None or n_outside:
+            subset = earlier = result = None  # so that the old copy of columns can go first
+            subset = _choose(objective, kept, pull, size)
         inner = replace(goal, max_iter=Goal().max_iter)
-        if rough:
-            inner = replace(inner, rough=True, reduction=0.02)
-        result = minimise_on(objective, chosen, point, inner, guess)
-        point, guess = objective.evaluate(result.point.theta), None
-        values.append(point.value)
-        if goal.rough and not rough:
-            return replace(result, point=point, values=values)
+        result = _minimise_on(objective, subset, point, replace(inner, rough=True, reduction=0.02) if rough else inner, guess)
+        point, earlier, guess = result.point, result.heirloom, None
+        values += result.values
