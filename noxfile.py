@@ -67,19 +67,33 @@ def benchmarks(session):
     adelie = Path(session.create_tmp()).resolve() / "adelie"
     if name in {"fit", "paths"} and not adelie.exists():
         session.run("python", "-m", "venv", adelie)
-        session.run(adelie / "bin/pip", "install", "-q", "adelie", "numpy<2", "threadpoolctl", external=True)
-    session.run("python", "-m", f"benchmarks.{name}", *arguments, env={"ADELIE_PYTHON": str(adelie / "bin/python")})
+        session.run(
+            adelie / "bin/pip", "install", "-q", "adelie", "numpy<2", "threadpoolctl", external=True
+        )
+    session.run(
+        "python",
+        "-m",
+        f"benchmarks.{name}",
+        *arguments,
+        env={"ADELIE_PYTHON": str(adelie / "bin/python")},
+    )
 
 
 @nox.session(reuse_venv=False)
 @nox.parametrize("source", ["wheel", "git"])
 def install(session, source):
     """Install into a clean environment, and run the README's example outside the checkout."""
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    example = re.search(
+        r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL
+    )[1]
     with tempfile.TemporaryDirectory() as folder:
         if source == "wheel":
             session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ".")
-        session.install(next(Path(folder).glob("*.whl")).as_posix() if source == "wheel" else f"git+{ROOT.as_uri()}")
+        session.install(
+            next(Path(folder).glob("*.whl")).as_posix()
+            if source == "wheel"
+            else f"git+{ROOT.as_uri()}"
+        )
         with session.chdir(folder):
             session.run("python", "-c", example)
 
@@ -91,4 +105,6 @@ def oldest(session):
     declared = [*PROJECT["project"]["dependencies"], *extras["plot"], *extras["dask"]]
     session.install("-e", ".", *(need.replace(">=", "==") for need in declared), *group("test"))
     # Old releases use what newer ones around them have deprecated.
-    session.run("pytest", "--backend", "numpy", "-W", "ignore::DeprecationWarning", *session.posargs)
+    session.run(
+        "pytest", "--backend", "numpy", "-W", "ignore::DeprecationWarning", *session.posargs
+    )

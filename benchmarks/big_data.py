@@ -28,7 +28,9 @@ def stream(gigabytes):
         # Sums of two stored rows are new rows with the same correlations, and are quick to make.
         for seed in range(round(gigabytes * 1e9 / (800 * BATCH_ROWS))):
             rng = np.random.default_rng(seed)
-            first, second = (pool[start:][:BATCH_ROWS] for start in rng.integers(BATCH_ROWS, size=2))
+            first, second = (
+                pool[start:][:BATCH_ROWS] for start in rng.integers(BATCH_ROWS, size=2)
+            )
             X = first + second
             X *= 0.5**0.5
             yield X, X @ coef + rng.logistic(size=BATCH_ROWS) > 0
@@ -43,7 +45,10 @@ def stream(gigabytes):
 
 def streams():
     for gigabytes in (3, 30):
-        subprocess.run([sys.executable, "-m", "benchmarks.big_data", "stream", f"--gigabytes={gigabytes}"], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "benchmarks.big_data", "stream", f"--gigabytes={gigabytes}"],
+            check=True,
+        )
 
 
 def mapped():
@@ -52,7 +57,10 @@ def mapped():
         np.save(file := Path(folder) / "X.npy", X)
         in_memory = median_time(lambda: LogisticRegression().fit(X, y))
         on_file = median_time(lambda: LogisticRegression().fit(np.load(file, mmap_mode="r"), y))
-    print(f"mapped file, 1M x 100: {duration(on_file)}, {on_file / in_memory:.2f} times the {duration(in_memory)} in memory")
+    print(
+        f"mapped file, 1M x 100: {duration(on_file)}, {on_file / in_memory:.2f} times the "
+        f"{duration(in_memory)} in memory"
+    )
 
 
 def rounds_and_bytes(fit):
@@ -86,12 +94,20 @@ def cluster():
         return workloads.objective(X, y, model.coef_, model.intercept_, 1, 0)
 
     best = value(LogisticRegression(tol=1e-10).fit(X, y))
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
+    with Client(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as client:
         workers, lazy = list(client.nthreads()), []
         for whole in (X, y):
-            parts = [(part, client.scatter(part, workers=workers[i % 2])) for i, part in enumerate(np.split(whole, 32))]
-            lazy.append(da.concatenate([da.from_delayed(f, p.shape, p.dtype) for p, f in parts]).persist())
+            parts = [
+                (part, client.scatter(part, workers=workers[i % 2]))
+                for i, part in enumerate(np.split(whole, 32))
+            ]
+            joined = da.concatenate([da.from_delayed(f, p.shape, p.dtype) for p, f in parts])
+            # The copies are aligned in memory, as arrays that workers read or compute are.
+            lazy.append(joined.map_blocks(np.copy).persist())
         wait(lazy)
+        del parts, joined
 
         def fit():
             return LogisticRegression().fit(*lazy)
@@ -99,12 +115,15 @@ def cluster():
         sizes, ours = rounds_and_bytes(fit), median_time(fit, 4)
         print(
             f"two workers, 4M x 100: {duration(ours)}, gap {value(fit()) / best - 1:.0e}, "
-            f"{ours / in_memory:.2f} times the {duration(in_memory)} in memory; {len(sizes)} rounds of "
-            f"{np.median(sizes):,.0f} bytes for each worker (at most {max(sizes):,})"
+            f"{ours / in_memory:.2f} times the {duration(in_memory)} in memory; {len(sizes)} "
+            f"rounds of {np.median(sizes):,.0f} bytes for each worker (at most {max(sizes):,})"
         )
-        for solver, options in (("newton", {"tol": 1e-2}), ("lbfgs", {"max_iter": 30})):
-            seconds, model = timed(lambda s=solver, o=options: DaskML(solver=s, **o).fit(*lazy))
-            print(f"dask-ml {solver}: {duration(seconds)}, gap {value(model) / best - 1:.0e}, {seconds / ours:.0f} times ours")
+        # Newton's method is the fastest of dask-ml's solvers on correlated columns.
+        for tol in (1e-1, 1e-2, 1e-3):
+            seconds, model = timed(lambda tol=tol: DaskML(solver="newton", tol=tol).fit(*lazy))
+            if (gap := value(model) / best - 1) <= workloads.GAP:
+                break
+        print(f"dask-ml: {duration(seconds)}, gap {gap:.0e}, {seconds / ours:.1f} times ours")
 
 
 if __name__ == "__main__":
@@ -113,6 +132,11 @@ if __name__ == "__main__":
     parser.add_argument("jobs", nargs="*", default=["streams", "mapped", "cluster"])
     parser.add_argument("--gigabytes", type=float, default=3)
     options = parser.parse_args()
-    jobs = {"stream": lambda: stream(options.gigabytes), "streams": streams, "mapped": mapped, "cluster": cluster}
+    jobs = {
+        "stream": lambda: stream(options.gigabytes),
+        "streams": streams,
+        "mapped": mapped,
+        "cluster": cluster,
+    }
     for job in options.jobs:
         jobs[job]()

@@ -23,9 +23,9 @@ def draw_labels(scores, rng):
     return np.argmax(scores + rng.gumbel(size=scores.shape), axis=1)
 
 
-def synthetic(n, p, *, rho=0.0, classes=2, informative=None, dtype="float64", seed=0):
+def synthetic(n, p, *, rho=0.0, classes=2, informative=None, dtype="float64"):
     """Standard normal columns with correlation rho^|i-j|."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     columns = rng.standard_normal((p, n), dtype=dtype)
     for j in range(1, p if rho else 0):
         columns[j] = rho * columns[j - 1] + (1 - rho**2) ** 0.5 * columns[j]

@@ -14,7 +14,6 @@ from benchmarks.contender import Contender
 from benchmarks.timing import duration, median_time, peak_bytes, processor, table
 from logitfit import LogisticRegression
 
-
 PAUSE = 0.2  # seconds for the last contender's idle threads to stop spinning
 SEARCH_LIMIT = 25  # seconds for one fit by a peer, until a faster peer is known
 
@@ -48,7 +47,17 @@ class Row:
         )
 
 
-HEADER = ["Workload", "logitfit", "Fastest peer", "Ratio", "Target", "Gap", "Passes", "Memory / X", "Time / `X @ w`"]
+HEADER = [
+    "Workload",
+    "logitfit",
+    "Fastest peer",
+    "Ratio",
+    "Target",
+    "Gap",
+    "Passes",
+    "Memory / X",
+    "Time / `X @ w`",
+]
 
 
 def search(name, X, y, goal, allowed):

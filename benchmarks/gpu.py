@@ -1,7 +1,7 @@
 """Runs a backend's tests, then times large float32 fits on it beside the peers that can run there.
 
-    python -m benchmarks.gpu                                   # CuPy, at full size
-    python -m benchmarks.gpu --backend numpy --scale 1e-4      # a trial on a CPU
+python -m benchmarks.gpu                                   # CuPy, at full size
+python -m benchmarks.gpu --backend numpy --scale 1e-4      # a trial on a CPU
 """
 
 import argparse
@@ -51,9 +51,19 @@ WORKLOADS = {
 def scaled(workload, scale):
     """Shrink the rows by `scale`, and the columns and classes by less."""
     shrink = scale ** (0.6 if workload.per_row else 0.25)
-    classes = workload.classes if workload.classes == 2 else max(3, round(workload.classes * scale**0.5))
+    classes = (
+        workload.classes if workload.classes == 2 else max(3, round(workload.classes * scale**0.5))
+    )
     rows, columns = max(500, round(workload.rows * scale)), max(8, round(workload.columns * shrink))
-    return Workload(rows, columns, classes, workload.rho, workload.per_row, min(1.0, workload.C / scale**0.5), workload.l1_ratio)
+    return Workload(
+        rows,
+        columns,
+        classes,
+        workload.rho,
+        workload.per_row,
+        min(1.0, workload.C / scale**0.5),
+        workload.l1_ratio,
+    )
 
 
 class Machine:
@@ -104,7 +114,11 @@ def generate(machine, w):
         band = w.columns // w.per_row
         columns = (band ** rng.random((w.rows, w.per_row), dtype=xp.float32)).astype(xp.int32)
         columns = xp.clip(columns - 1, 0, band - 1) + band * xp.arange(w.per_row, dtype=xp.int32)
-        parts = xp.ones(columns.size, xp.float32), columns.ravel(), xp.arange(w.rows + 1, dtype=xp.int32) * w.per_row
+        parts = (
+            xp.ones(columns.size, xp.float32),
+            columns.ravel(),
+            xp.arange(w.rows + 1, dtype=xp.int32) * w.per_row,
+        )
         X = machine.backend.sparse.csr_matrix(parts, shape=(w.rows, w.columns))
     else:
         lags = abs(np.subtract.outer(*[np.arange(w.columns)] * 2))
@@ -134,7 +148,9 @@ def objective(machine, w, X, y, answer):
         scores = X[rows].astype(xp.float64) @ coef.T + intercept.ravel()
         scores = xp.hstack([0 * scores, scores]) if len(coef) == 1 else scores
         scores -= scores.max(axis=1, keepdims=True)
-        total += float((xp.log(xp.exp(scores).sum(axis=1)) - scores[xp.arange(len(scores)), y[rows]]).sum())
+        total += float(
+            (xp.log(xp.exp(scores).sum(axis=1)) - scores[xp.arange(len(scores)), y[rows]]).sum()
+        )
     return total
 
 
@@ -162,14 +178,26 @@ def pytorch(machine, w, X, y, tol):
     if w.l1_ratio or w.per_row:
         raise NotImplementedError
     X, y, scores = torch.from_dlpack(X), torch.from_dlpack(y), 1 if w.classes == 2 else w.classes
-    coef, intercept = (X.new_zeros(shape, requires_grad=True) for shape in ((scores, w.columns), scores))
+    coef, intercept = (
+        X.new_zeros(shape, requires_grad=True) for shape in ((scores, w.columns), scores)
+    )
     targets, functional = y.float()[:, None], torch.nn.functional
-    solver = torch.optim.LBFGS([coef, intercept], max_iter=300, tolerance_grad=tol, tolerance_change=0, line_search_fn="strong_wolfe")
+    solver = torch.optim.LBFGS(
+        [coef, intercept],
+        max_iter=300,
+        tolerance_grad=tol,
+        tolerance_change=0,
+        line_search_fn="strong_wolfe",
+    )
 
     def closure():
         solver.zero_grad()
         z = functional.linear(X, coef, intercept)
-        loss = functional.binary_cross_entropy_with_logits(z, targets) if scores == 1 else functional.cross_entropy(z, y)
+        loss = (
+            functional.binary_cross_entropy_with_logits(z, targets)
+            if scores == 1
+            else functional.cross_entropy(z, y)
+        )
         loss = loss + coef.square().sum() / (2 * w.C * w.rows)
         loss.backward()
         return loss
@@ -190,7 +218,11 @@ def time_peer(machine, peer, w, data, best):
             return type(error).__name__
         gap, spent = objective(machine, w, *data, answer) / best - 1, spent + seconds
         if gap <= GAP:  # again if there is time, in case that run paid for warming up
-            return min(seconds, machine.timed(lambda tol=tol: peer(machine, w, *data, tol))[0]) if seconds < 3 else seconds
+            return (
+                min(seconds, machine.timed(lambda tol=tol: peer(machine, w, *data, tol))[0])
+                if seconds < 3
+                else seconds
+            )
         if spent > PEER_SECONDS:
             break
     return f"gap {gap:.0e} after {duration(seconds)}"
@@ -200,7 +232,9 @@ def measure(machine, name, w):
     X, y = generate(machine, w)
 
     def fit(X=X, y=y, tol=None):
-        return LogisticRegression(C=w.C, l1_ratio=w.l1_ratio, tol=tol, backend=machine.name).fit(X, y)
+        return LogisticRegression(C=w.C, l1_ratio=w.l1_ratio, tol=tol, backend=machine.name).fit(
+            X, y
+        )
 
     def value(model):
         return objective(machine, w, X, y, (model.coef_, model.intercept_))
@@ -227,15 +261,30 @@ def measure(machine, name, w):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--backend", choices=["cupy", "numpy"], default="cupy")
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--no-tests", action="store_true")
     options = parser.parse_args(arguments)
     machine, rows, failed = Machine(options.backend), [], False
     if not options.no_tests:
-        failed = bool(subprocess.call([sys.executable, "-m", "pytest", "-q", "--backend", options.backend, "--continue-on-collection-errors"], cwd=ROOT))
-    header = "Workload|Resident|From the host|Gap|Passes|Extra memory / X|cuML|scikit-learn|PyTorch|Ratio"
+        failed = bool(
+            subprocess.call(
+                [
+                    sys.executable,
+                    "-m",
+                    "pytest",
+                    "-q",
+                    "--backend",
+                    options.backend,
+                    "--continue-on-collection-errors",
+                ],
+                cwd=ROOT,
+            )
+        )
+    header = "Workload|Resident|From host|Gap|Passes|Memory / X|cuML|scikit-learn|PyTorch|Ratio"
     print(machine.describe(), table(header.split("|"), []), sep="\n\n")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -38,16 +38,33 @@ def main():
     rows = []
 
     def compare(job, seconds, peer, peer_seconds):
-        rows.append([job, duration(seconds), f"{peer}, {duration(peer_seconds)}", f"{peer_seconds / seconds:.2g}x"])
+        rows.append(
+            [
+                job,
+                duration(seconds),
+                f"{peer}, {duration(peer_seconds)}",
+                f"{peer_seconds / seconds:.2g}x",
+            ]
+        )
 
     X, y = datasets.synthetic(1_000_000, 100, rho=0.5)
     seconds = median_time(lambda: ours(X, y))
     for peer in (statsmodels, glum):
         np.testing.assert_allclose(peer(X, y), ours(X, y), rtol=1e-3)
-        compare("fit and summary, 1M x 100", seconds, peer.__name__, timed(lambda peer=peer: peer(X, y))[0])
+        compare(
+            "fit and summary, 1M x 100",
+            seconds,
+            peer.__name__,
+            timed(lambda peer=peer: peer(X, y))[0],
+        )
     X, y = datasets.synthetic(100_000, 50, rho=0.5)
     seconds = median_time(lambda: FirthLogisticRegression().fit(X, y))
-    compare("Firth, 100,000 x 50", seconds, "an ordinary exact Newton fit", median_time(lambda: exact_newton(X, y)))
+    compare(
+        "Firth, 100,000 x 50",
+        seconds,
+        "an ordinary exact Newton fit",
+        median_time(lambda: exact_newton(X, y)),
+    )
     ordinary = median_time(lambda: LogisticRegression(penalty=None).fit(X, y))
     compare("Firth, 100,000 x 50", seconds, "our own unpenalised fit", ordinary)
     print(table(["Job", "logitfit", "Beside", "Its time over ours"], rows))

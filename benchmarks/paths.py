@@ -32,15 +32,26 @@ def cross_validation():
     def theirs(tol, n_jobs):
         # Its other solvers take tens of times as long on these raw columns.
         options = {"solver": "newton-cholesky", "scoring": "neg_log_loss", "l1_ratios": (0,)}
-        model = linear_model.LogisticRegressionCV(Cs=Cs, tol=tol, n_jobs=n_jobs, use_legacy_attributes=False, **options)
+        model = linear_model.LogisticRegressionCV(
+            Cs=Cs, tol=tol, n_jobs=n_jobs, use_legacy_attributes=False, **options
+        )
         return model.fit(X, y).coefs_paths_[0, 0, :, 0]
 
     for tol in peers.PEERS["newton-cholesky"].tolerances:
         found = theirs(tol, None)
-        if (values_along(X[train], y[train], Cs, 0, found[:, :-1], found[:, -1]) <= best * (1 + workloads.GAP)).all():
+        if (
+            values_along(X[train], y[train], Cs, 0, found[:, :-1], found[:, -1])
+            <= best * (1 + workloads.GAP)
+        ).all():
             break
     peer = min(median_time(lambda n_jobs=n_jobs: theirs(tol, n_jobs)) for n_jobs in (None, -1))
-    return "adult, 10 values of C by 5 folds", median_time(lambda: LogisticRegressionCV().fit(X, y)), "newton-cholesky", peer, 5
+    return (
+        "adult, 10 values of C by 5 folds",
+        median_time(lambda: LogisticRegressionCV().fit(X, y)),
+        "newton-cholesky",
+        peer,
+        5,
+    )
 
 
 def time_adelie(name, Cs, best):
@@ -48,8 +59,16 @@ def time_adelie(name, Cs, best):
     (X, y), Cs = workloads.load(name), np.array(Cs)
     for tol in peers.PEERS["adelie"].tolerances[::2]:
         with threadpool_limits(1):
-            seconds, (coefs, intercepts) = timed(lambda tol=tol: peers.adelie_path(X, y, Cs, 1, tol, 1))
-        if len(intercepts) == len(Cs) and (values_along(X, y, Cs, 1, coefs.toarray(), intercepts) <= np.array(best) * (1 + workloads.GAP)).all():
+            seconds, (coefs, intercepts) = timed(
+                lambda tol=tol: peers.adelie_path(X, y, Cs, 1, tol, 1)
+            )
+        if (
+            len(intercepts) == len(Cs)
+            and (
+                values_along(X, y, Cs, 1, coefs.toarray(), intercepts)
+                <= np.array(best) * (1 + workloads.GAP)
+            ).all()
+        ):
             break
     print(min(seconds, timed(lambda: peers.adelie_path(X, y, Cs, 1, tol, os.cpu_count()))[0]))
 
@@ -64,14 +83,28 @@ def lasso_path(name):
     request = json.dumps([name, path.Cs.tolist(), best.tolist()])
     command = [os.environ.get("ADELIE_PYTHON", sys.executable), "-m", "benchmarks.paths", request]
     peer = float(subprocess.check_output(command, text=True).split()[-1])
-    return f"{name}, 100-point path", median_time(lambda: regularization_path(X, y)), "adelie", peer, 2
+    return (
+        f"{name}, 100-point path",
+        median_time(lambda: regularization_path(X, y)),
+        "adelie",
+        peer,
+        2,
+    )
 
 
 def main():
     print(table(["Job", "logitfit", "Peer", "Ratio", "Target"], []))
-    for job in (cross_validation, lambda: lasso_path("wide-lasso"), lambda: lasso_path("text-lasso")):
+    for job in (
+        cross_validation,
+        lambda: lasso_path("wide-lasso"),
+        lambda: lasso_path("text-lasso"),
+    ):
         name, ours, peer, theirs, target = job()
-        print(f"| {name} | {duration(ours)} | {peer}, {duration(theirs)} | {theirs / ours:.1f}x | {target}x |", flush=True)
+        print(
+            f"| {name} | {duration(ours)} | {peer}, {duration(theirs)} | {theirs / ours:.1f}x | "
+            f"{target}x |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

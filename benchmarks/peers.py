@@ -25,7 +25,7 @@ class Peer:
     largest_hessian: float = np.inf
 
 
-def scikit_learn(solver, X, y, C, l1_ratio, tol, threads):
+def scikit_learn(solver, X, y, C, l1_ratio, tol, threads):  # noqa: PLR0913, PLR0917
     from sklearn.linear_model import LogisticRegression
 
     model = LogisticRegression(C=C, l1_ratio=l1_ratio, solver=solver, tol=tol, max_iter=100_000)

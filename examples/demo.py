@@ -20,7 +20,9 @@ DATA = {
 def contenders():
     return {
         "logitfit": LogisticRegression(standardize=True),
-        "logitfit, gradient descent": LogisticRegression(standardize=True, solver="gd", tol=1e-3, max_iter=10_000),
+        "logitfit, gradient descent": LogisticRegression(
+            standardize=True, solver="gd", tol=1e-3, max_iter=10_000
+        ),
         "scikit-learn": make_pipeline(StandardScaler(), linear_model.LogisticRegression()),
     }
 
@@ -36,7 +38,10 @@ def main(picture="loss_curve.png"):
             model.fit(X_train, y_train)
             milliseconds = 1000 * (time.perf_counter() - start)
             predicted = model.predict(X_test)
-            accuracy, f1 = metrics.accuracy_score(y_test, predicted), metrics.f1_score(y_test, predicted)
+            accuracy, f1 = (
+                metrics.accuracy_score(y_test, predicted),
+                metrics.f1_score(y_test, predicted),
+            )
             print(f"{name:28}{accuracy:10.3f}{f1:8.3f}{milliseconds:8.1f} ms")
             if isinstance(model, LogisticRegression):
                 plot.loss_curve(model, ax).lines[-1].set_label(name)

@@ -18,14 +18,18 @@ def output_of(*arguments):
 def test_the_quick_mode(tmp_path):
     pytest.importorskip("matplotlib")
     chart = tmp_path / "speed.png"
-    (row,) = fit.main(["quick", "--search", "--peers", "lbfgs", "--rounds", "1", "--chart", str(chart)])
+    (row,) = fit.main(
+        ["quick", "--search", "--peers", "lbfgs", "--rounds", "1", "--chart", str(chart)]
+    )
     assert row.peer == "lbfgs"
     assert row.gap <= workloads.GAP
     assert chart.read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_gpu_benchmark_on_a_cpu():
-    lines = output_of("-m", "benchmarks.gpu", "--backend", "numpy", "--scale", 1e-4, "--no-tests").splitlines()
+    lines = output_of(
+        "-m", "benchmarks.gpu", "--backend", "numpy", "--scale", 1e-4, "--no-tests"
+    ).splitlines()
     rows = [line.split(" | ") for line in lines[4:]]
     assert len(rows) == 5
     assert all(float(row[3]) <= workloads.GAP for row in rows)

@@ -128,13 +128,31 @@ def test_penalty_wins_a_conflict_with_a_warning():
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("C", 0), ("C", np.nan), ("C", "1"), ("l1_ratio", 1.5), ("penalty", "l3"), ("solver", "adam"),
-        ("tol", -1), ("max_iter", 0), ("max_iter", 2.5), ("learning_rate", 0), ("learning_rate", "fast"),
-        ("backend", "jax"), ("device", "cuda"), ("n_jobs", 0), ("fit_intercept", "yes"),
-        ("class_weight", "even"), ("class_weight", {0: -1}), ("class_weight", {"a": 1}), ("batch_size", 0),
-        ("penalty_factor", [1]), ("penalty_factor", [1, -1]), ("bounds", (1, 0)), ("bounds", 3),
+        ("C", 0),
+        ("C", np.nan),
+        ("C", "1"),
+        ("l1_ratio", 1.5),
+        ("penalty", "l3"),
+        ("solver", "adam"),
+        ("tol", -1),
+        ("max_iter", 0),
+        ("max_iter", 2.5),
+        ("learning_rate", 0),
+        ("learning_rate", "fast"),
+        ("backend", "jax"),
+        ("device", "cuda"),
+        ("n_jobs", 0),
+        ("fit_intercept", "yes"),
+        ("class_weight", "even"),
+        ("class_weight", {0: -1}),
+        ("class_weight", {"a": 1}),
+        ("batch_size", 0),
+        ("penalty_factor", [1]),
+        ("penalty_factor", [1, -1]),
+        ("bounds", (1, 0)),
+        ("bounds", 3),
     ],
-)  # fmt: skip
+)
 def test_a_bad_parameter_is_named(name, value):
     with pytest.raises(ValueError, match=name):
         LogisticRegression(**{name: value}).fit(*make(20, 2))
@@ -172,7 +190,7 @@ def test_predictions_keep_the_type_precision_and_device_of_x(place, classes, dty
 
 def test_a_dwarfed_column_costs_float32_predictions_no_digits(place):
     X, y = make(30_000, 2)
-    X = (X + [1e5, 0]).astype(np.float32)
+    X = (np.add(X, [1e5, 0])).astype(np.float32)
     model = LogisticRegression().fit(place(X), y)
     exact = expit(X.astype(float) @ model.coef_[0] + model.intercept_)
     np.testing.assert_allclose(to_numpy(model.predict_proba(place(X)))[:, 1], exact, atol=2e-7)

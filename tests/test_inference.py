@@ -30,11 +30,18 @@ def test_two_classes_with_an_offset(place):
     ours = summary_of(place(X), y, offset=offset, level=0.9)
     theirs = sm.GLM(y, sm.add_constant(X), sm.families.Binomial(), offset=offset).fit(tol=1e-14)
     for mine, other in [
-        (ours.coef, theirs.params), (ours.std_err, theirs.bse), (ours.z, theirs.tvalues),
-        (ours.p_value, theirs.pvalues), (ours.conf_int, theirs.conf_int(0.1)), (ours.cov, theirs.cov_params()),
-        (ours.odds_ratio, np.exp(theirs.params)), (ours.log_likelihood, theirs.llf),
-        (ours.null_log_likelihood, theirs.llnull), (ours.aic, theirs.aic), (ours.bic, theirs.bic_llf),
-    ]:  # fmt: skip
+        (ours.coef, theirs.params),
+        (ours.std_err, theirs.bse),
+        (ours.z, theirs.tvalues),
+        (ours.p_value, theirs.pvalues),
+        (ours.conf_int, theirs.conf_int(0.1)),
+        (ours.cov, theirs.cov_params()),
+        (ours.odds_ratio, np.exp(theirs.params)),
+        (ours.log_likelihood, theirs.llf),
+        (ours.null_log_likelihood, theirs.llnull),
+        (ours.aic, theirs.aic),
+        (ours.bic, theirs.bic_llf),
+    ]:
         np.testing.assert_allclose(mine, other, rtol=1e-7)
 
 
@@ -80,7 +87,7 @@ def test_a_weight_counts_as_copies_of_its_row(cov):
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, np.float32, "batches"])
 def test_large_data_in_any_form_reaches_the_printed_digits(form):
     X, y = make(120_000, 5)
-    X, groups = np.round(X * 8) + [1e6, 0, 0, 0, 0], np.arange(120_000) % 997
+    X, groups = np.add(np.round(X * 8), [1e6, 0, 0, 0, 0]), np.arange(120_000) % 997
     batches = [(X[rows], y[rows]) for rows in np.array_split(np.arange(120_000), 7)]
     model = LogisticRegression(penalty=None)
     data = (batches,) if form == "batches" else (form(X), y)
@@ -142,10 +149,12 @@ def test_misleading_numbers_are_refused():
         with pytest.raises(ValueError, match=message):
             summarize(model, *data)
     for options, message in [
-        ({"cov": "HC3"}, "cov must be"), ({"cov": "cluster"}, "groups"), ({"level": 95}, "level"),
+        ({"cov": "HC3"}, "cov must be"),
+        ({"cov": "cluster"}, "groups"),
+        ({"level": 95}, "level"),
         ({"cov": "cluster", "groups": np.zeros(600)}, "more than 1 group"),
         ({"cov": "cluster", "groups": np.where(GROUPS, GROUPS, np.nan)}, "missing"),
-    ]:  # fmt: skip
+    ]:
         with pytest.raises(ValueError, match=message):
             summarize(plain, X, y, **options)
 
@@ -186,7 +195,7 @@ def penalised_log_likelihood(coef, design, y, weights, offset):
 
 def test_firth_maximises_its_definition_and_profiles_it(place):
     X, y = make(60, 2)
-    X = np.column_stack([X + [3, 0], (y == 1) & (X[:, 0] > 0.5)])  # separated
+    X = np.column_stack([np.add(X, [3, 0]), (y == 1) & (X[:, 0] > 0.5)])  # separated
     weights, offset = 1.0 + np.arange(60) % 3, np.cos(np.arange(60))
     model = FirthLogisticRegression().fit(place(X), y, weights, offset=offset)
     summary = summarize(model, place(X), y, weights, offset=offset)

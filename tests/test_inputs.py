@@ -124,11 +124,19 @@ TEXT = np.array(["no", "yes"])[Y]
 @pytest.mark.parametrize(
     "form",
     [
-        list, tuple, pd.Series, pl.Series, pa.array, pd.Categorical, lambda y: y.astype(object),
-        lambda y: pd.Series(y, dtype="category"), lambda y: pl.Series(y).cast(pl.Categorical),
-        lambda y: pa.chunked_array([y]).dictionary_encode(), lambda y: y.astype(np.dtypes.StringDType()),
+        list,
+        tuple,
+        pd.Series,
+        pl.Series,
+        pa.array,
+        pd.Categorical,
+        lambda y: y.astype(object),
+        lambda y: pd.Series(y, dtype="category"),
+        lambda y: pl.Series(y).cast(pl.Categorical),
+        lambda y: pa.chunked_array([y]).dictionary_encode(),
+        lambda y: y.astype(np.dtypes.StringDType()),
     ],
-)  # fmt: skip
+)
 def test_forms_of_y(form):
     model = LogisticRegression(tol=1e-15).fit(X, form(TEXT))
     np.testing.assert_array_equal(model.coef_, CLEAN.coef_)

@@ -86,7 +86,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     file.write_text("old")
     with pytest.raises(NotFittedError):
         save(LogisticRegression(), file)
-    with pytest.raises(FileNotFoundError, match="missing.model"):
+    with pytest.raises(FileNotFoundError, match=r"missing.model"):
         save(model, tmp_path / "missing" / "model")
 
     def full_disk(descriptor):

@@ -117,7 +117,7 @@ class Softmax:
         return p * xp.where(leading, xp.sum(xp.where(leading, 0.0, p), axis=0), 1.0 - p)
 
     def hessian_factors(self, margins: Array) -> Array:
-        """Return f such that `assemble` of the Gram matrix of the rows f_i (x) x_i is the Hessian."""
+        """Return f such that `assemble` makes the Hessian from the Gram of rows f_i (x) x_i."""
         return self.probabilities(margins)
 
     def assemble(self, gram: Array) -> Array:

@@ -1,7 +1,7 @@
 """Classification metrics that agree with scikit-learn's, computed where the arrays live.
 
-Labels may be NumPy, CuPy or PyTorch arrays, lists or columns of a table. Single figures are returned
-as floats, and arrays on the device of the input.
+Labels may be NumPy, CuPy or PyTorch arrays, lists or columns of a table. Single figures are
+returned as floats, and arrays on the device of the input.
 """
 
 import warnings
@@ -12,7 +12,15 @@ from sklearn.exceptions import UndefinedMetricWarning
 
 from logitfit.backends import Array, is_device_array
 from logitfit.estimators import inputs
-from logitfit.estimators.agreement import Agreement, Encoded, accuracy, as_list, common_backend, weights_for, where_the_arrays_live
+from logitfit.estimators.agreement import (
+    Agreement,
+    Encoded,
+    accuracy,
+    as_list,
+    common_backend,
+    weights_for,
+    where_the_arrays_live,
+)
 
 __all__ = [
     "accuracy_score",
@@ -72,7 +80,8 @@ def _class_counts(y_true: Any, y_pred: Any, options: dict[str, Any]) -> tuple[Ag
         )
     if binary and len(pairs.seen) == 2 and options["pos_label"] not in pairs.seen:
         raise ValueError(
-            f"pos_label={options['pos_label']!r} is not a valid label. It should be one of {pairs.seen}."
+            f"pos_label={options['pos_label']!r} is not a valid label. It should be one of "
+            f"{pairs.seen}."
         )
     backend, xp, other = pairs.backend, pairs.backend.xp, len(pairs.classes)
     true = xp.astype(pairs.true, xp.int64)
@@ -103,7 +112,7 @@ def _score(
     out_of = (1 - share_of_true) * predicted + share_of_true * true
     scores = xp.where(out_of > 0, hits / xp.where(out_of > 0, out_of, 1.0), float(fill))
     if zero_division == "warn" and xp.any(out_of == 0):
-        message = f"{name} is ill-defined for a class without samples, and is set to 0. See zero_division."
+        message = f"{name} is ill-defined without samples, and is set to 0. See zero_division."
         warnings.warn(message, UndefinedMetricWarning, stacklevel=4)
     if average is None:
         return scores
@@ -139,8 +148,8 @@ def _scorer(name: str, share_of_true: float, formula: str) -> Any:
     score.__name__ = score.__qualname__ = f"{name.lower()}_score"
     score.__doc__ = f"""Return {formula}.
 
-    `average` is "binary" (the class `pos_label`), "micro", "macro", "weighted", or None for an array
-    with one score for each class. `zero_division` is the score where the denominator is zero.
+    `average` is "binary" (the class `pos_label`), "micro", "macro", "weighted", or None for an
+    array with one score for each class. `zero_division` is the score where the denominator is zero.
     """
     return score
 
@@ -169,8 +178,8 @@ def log_loss(
     classes = true.classes.tolist() if labels is None else sorted(as_list(labels))
     if len(classes) < 2 or not set(true.classes.tolist()) <= set(classes):
         raise ValueError(
-            f"There must be at least two labels, including all of y_true's, {true.classes.tolist()}. "
-            "Give them as labels=."
+            "There must be at least two labels, including all of y_true's, "
+            f"{true.classes.tolist()}. Give them as labels=."
         )
     proba = backend.asarray(y_proba if is_device_array(y_proba) else np.asarray(y_proba))
     proba = xp.astype(proba, backend.compute_dtype(proba.dtype), copy=False)
@@ -178,7 +187,8 @@ def log_loss(
     inputs.check_length("y_proba", proba.shape[0], true.codes.shape[0], "y_true")
     if proba.ndim != 2 or max(proba.shape[1], 2) != len(classes):
         raise ValueError(
-            f"y_proba has shape {tuple(proba.shape)}, but there are {len(classes)} classes: {classes}."
+            f"y_proba has shape {tuple(proba.shape)}, but there are {len(classes)} classes: "
+            f"{classes}."
         )
     if not (xp.min(proba) >= 0 and xp.max(proba) <= 1):
         raise ValueError("y_proba contains NaN, or values outside [0, 1].")

@@ -41,7 +41,9 @@ class Penalty:
         xp = self.backend.xp
         after = theta + step
         same_side = theta * after > 0
-        change = xp.where(same_side, xp.where(theta > 0, step, -step), xp.abs(after) - xp.abs(theta))
+        change = xp.where(
+            same_side, xp.where(theta > 0, step, -step), xp.abs(after) - xp.abs(theta)
+        )
         return self.lasso * change
 
     def gradient(self, theta: Array) -> Array:
@@ -97,8 +99,8 @@ class Penalty:
     def best_shift(self, theta: Array) -> Array:
         """Return the number c for each column that minimises the penalty of theta - c.
 
-        Between kinks, with m of the K classes below c, the slope is zero at mean + lasso (K - 2 m) /
-        (ridge K). The minimiser is the median of these K + 1 numbers and the K kinks.
+        Between kinks, with m of the K classes below c, the slope is zero at mean + lasso (K - 2 m)
+        / (ridge K). The minimiser is the median of these K + 1 numbers and the K kinks.
         """
         backend, xp, n_scores = self.backend, self.backend.xp, theta.shape[0]
         assert self.lasso is not None

@@ -33,12 +33,9 @@ _ESTIMATORS = {
 _RECORDS = {c.__name__: c for c in (Online, Model, Moments)}
 _SPLITTERS = {
     name: getattr(model_selection, name)
-    for name in (
-        "GroupKFold", "GroupShuffleSplit", "KFold", "LeaveOneGroupOut", "LeaveOneOut", "LeavePGroupsOut",
-        "LeavePOut", "PredefinedSplit", "RepeatedKFold", "RepeatedStratifiedKFold", "ShuffleSplit",
-        "StratifiedGroupKFold", "StratifiedKFold", "StratifiedShuffleSplit", "TimeSeriesSplit",
-    )
-}  # fmt: skip
+    for name in model_selection.__all__
+    if name.endswith(("Fold", "Split", "Out")) and not name.startswith("Base")
+}
 _STATE = "_online"  # what partial_fit goes on from
 
 
@@ -136,7 +133,7 @@ def _parameters(model: LinearClassifier, writer: _Writer) -> dict[str, Any]:
                 value = getattr(value, "id", str(value))  # noqa: PLW2901
             encoded[name] = writer.encode(value)
         except TypeError as error:
-            message = f"{error} The model is saved whole, but its {name!r} will be the default when it is loaded."
+            message = f"{error} After loading, the model's {name!r} will be the default."
             warnings.warn(message, stacklevel=3)
     return encoded
 
@@ -214,6 +211,6 @@ def load(path: str | os.PathLike[str]) -> LinearClassifier:
                 f"{path} is not a logitfit model, or is truncated or damaged ({error})."
             ) from error
     raise ValueError(
-        f"{path} was saved by a newer logitfit, in format version {header['version']}; this one reads "
-        f"up to version {VERSION}. Upgrade logitfit."
+        f"{path} was saved by a newer logitfit, in format version {header['version']}; this one "
+        f"reads up to version {VERSION}. Upgrade logitfit."
     )

@@ -1,4 +1,4 @@
-"""Plots, with Matplotlib (the `plot` extra). Each draws on `ax` or a new figure, and returns the Axes."""
+"""Plots, with Matplotlib. Each draws on `ax` or on a new figure, and returns the Axes."""
 
 from typing import TYPE_CHECKING, Any
 

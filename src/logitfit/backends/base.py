@@ -36,7 +36,9 @@ class Costs:
     factorisation: float  # seconds per cubed dimension of a Cholesky factor
     score: float  # seconds for the loss and residual of one score
     sparse_entry: float  # seconds to multiply by one stored entry
-    sparse_products_below: float  # the density above which sparse x sparse gives way to dense blocks
+    sparse_products_below: (
+        float  # the density above which sparse x sparse gives way to dense blocks
+    )
 
 
 CPU = Costs(
@@ -137,7 +139,7 @@ class Backend:
         return float("inf")
 
     def upload_ahead(self, arrays: Sequence[Array], dtype: DType) -> Iterator[Array]:
-        """Yield each host array on the device, copying the next meanwhile where that is possible."""
+        """Yield each host array on the device, copying the next meanwhile if possible."""
         return (self.asarray(array, dtype) for array in arrays)
 
     def full(self, shape: int | tuple[int, ...], value: float, dtype: DType = None) -> Array:
@@ -234,7 +236,7 @@ class Backend:
         return matrix + self.eye(matrix.shape[0]) * values
 
     def cholesky(self, matrix: Array) -> Triangle | None:
-        """Factor a symmetric float64 matrix. If it is not definite, return None or a faulty factor."""
+        """Factor a symmetric matrix. If it is not definite, return None or a faulty factor."""
         xp = self.xp
         try:
             lower = xp.linalg.cholesky(matrix)
@@ -245,7 +247,11 @@ class Backend:
         diagonal = xp.linalg.diagonal(matrix)
         error = xp.max(xp.abs(xp.sum(lower * lower, axis=1) - diagonal) / xp.abs(diagonal))
         # The logarithm of a pivot that failed is not finite.
-        return InvertedTriangle(xp, inverse, 1e9 * error + 0 * (xp.sum(inverse) + xp.sum(xp.log(xp.linalg.diagonal(lower)))))
+        return InvertedTriangle(
+            xp,
+            inverse,
+            1e9 * error + 0 * (xp.sum(inverse) + xp.sum(xp.log(xp.linalg.diagonal(lower)))),
+        )
 
     def solve_on(self, mask: Array, matrix: Array, damping: Array, vector: Array) -> Array:
         """Solve with the masked block of matrix + diag(damping), without waiting for the device.

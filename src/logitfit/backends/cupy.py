@@ -40,7 +40,7 @@ def is_on_cuda(array: Any) -> bool:
 
 
 def sparse_values(data: Any) -> Any:
-    """Return a CuPy sparse matrix's array of values, which knows its card; anything else as it is."""
+    """Return a CuPy sparse matrix's values, which know their card; anything else as it is."""
     return data.data if type(data).__module__.startswith("cupyx.scipy.sparse") else data
 
 
@@ -72,7 +72,9 @@ class CupyBackend(Backend):
             if isinstance(values, cupy.ndarray):
                 return cupy.asarray(values, dtype)
             if isinstance(values, np.ndarray) and values.nbytes > _PINNED_BYTES:
-                (uploaded,) = self.upload_ahead([values], values.dtype.newbyteorder("=") if dtype is None else dtype)
+                (uploaded,) = self.upload_ahead(
+                    [values], values.dtype.newbyteorder("=") if dtype is None else dtype
+                )
                 return uploaded
             return super().asarray(values, dtype)
 

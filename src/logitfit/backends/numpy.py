@@ -86,8 +86,8 @@ class NumpyBackend(Backend):
         return matrix.astype(dtype, copy=not self.is_packed(matrix))
 
     def take(self, matrix: Array, indices: Array, axis: int) -> Array:
-        # np.take first copies the whole of an array that is not in C order.
-        if matrix.flags.c_contiguous:
+        # np.take first copies the whole of an array that is not aligned and in C order.
+        if matrix.flags.c_contiguous and matrix.flags.aligned:
             return matrix.take(indices, axis)
         return matrix[:, indices] if axis else matrix[indices]
 

@@ -8,8 +8,7 @@ from typing import Any
 
 from logitfit.backends import Backend
 from logitfit.data.block import Block, Layout
-from logitfit.data.source import Meter, Pass, Results, Source
-from logitfit.data.stream import concatenate
+from logitfit.data.source import COPY_SHARE, Meter, Pass, Results, Source
 
 _ROUND_SECONDS = 0.01
 
@@ -40,9 +39,7 @@ def _run(job: Pass, functions: Sequence[Callable[[Block], Block]], shard: Shard)
 
 
 def _copied(functions: Sequence[Callable[[Block], Block]], shard: Shard) -> Shard:
-    parts = shard.transformed(functions)
-    # Rows keep their places only if the parts stay apart, but a sample's places mean nothing.
-    return Shard([replace(concatenate(parts), start=parts[0].start)])
+    return Shard([part.load() for part in shard.transformed(functions)])
 
 
 def group_by_worker(client: Any, futures: Sequence[Any]) -> list[tuple[str, list[int]]]:
@@ -85,7 +82,8 @@ class ClusterSource(Source):
 
     def parts(self) -> Iterator[Block]:
         raise ValueError(
-            "This solver takes its steps one after another, so it cannot run on a cluster. Use solver='auto'."
+            "This solver takes its steps one after another, so it cannot run on a cluster. Use "
+            "solver='auto'."
         )
 
     def run(self, job: Pass) -> Results:
@@ -96,8 +94,11 @@ class ClusterSource(Source):
         return replace(self, layout=layout or self.layout, functions=(*self.functions, function))
 
     def copy_allowance(self) -> float:
-        # Copies are spread over the workers, and gathering a sample on every round would be slow.
-        return self.layout.nbytes(self.backend) / 7
+        return COPY_SHARE * self.layout.nbytes(self.backend)  # it is spread over the workers
+
+    def most_sampled_rows(self) -> int:
+        # A larger one would be gathered afresh in every round, which Dask's allocator makes slow.
+        return int(0.95 * COPY_SHARE * self.layout.n_rows)
 
     def compact(self, most_bytes: float) -> Source:
         if self.layout.nbytes(self.backend) > most_bytes:

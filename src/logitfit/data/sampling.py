@@ -16,7 +16,7 @@ def spread(backend: Backend, n_rows: int, size: int, seed: int) -> Array:
 
 
 def draw(backend: Backend, importance: Array, size: int, seed: int) -> tuple[Array, Array]:
-    """Draw rows in proportion to their importance. Return them, and the weight that each stands for.
+    """Draw rows by their importance. Return them, and the weight that each stands for.
 
     There is one draw from each of `size` runs of equal importance, so an important row is never
     missed. The size is fixed, so a device need not report how many rows were taken.
@@ -31,7 +31,7 @@ def draw(backend: Backend, importance: Array, size: int, seed: int) -> tuple[Arr
 
 
 def boost_for(backend: Backend, class_totals: Array) -> Array | None:
-    """Return the importance of each class in a sample, if one is rare. The totals are on the host."""
+    """Return each class's importance in a sample, if one is rare. The totals are on the host."""
     present = class_totals[class_totals > 0]
     if not len(present) or present.min() >= 0.1 * present.mean():
         return None

@@ -91,7 +91,7 @@ class Source(ABC):
     def sum(
         self, function: Callable[[Block], Results], n_scores: int = 1, combine: Combine = add_each
     ) -> Results:
-        """Combine a function's results over blocks that fit the cache with `n_scores` for each row."""
+        """Combine a function's results over blocks that fit the cache, at `n_scores` a row."""
         self.meter.entries += self.layout.entries
         scores = self.backend.costs.block_scores
         # Products with many scores need some hundreds of rows to run at full speed.
@@ -185,6 +185,9 @@ class MemorySource(Source):
 
     def _halves(self) -> Sequence[Block]:
         """Return the parts, with a single large one cut in two so that threads can share a copy."""
-        if len(self.blocks) > 1 or self.layout.nbytes(self.backend) <= self.backend.costs.block_bytes:
+        if (
+            len(self.blocks) > 1
+            or self.layout.nbytes(self.backend) <= self.backend.costs.block_bytes
+        ):
             return self.blocks
         return self.blocks[0].split(-(-self.layout.n_rows // 2), for_cache=False)

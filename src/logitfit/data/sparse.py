@@ -111,7 +111,7 @@ class Sparse:
         return xp.astype(self._transpose @ values.T, xp.float64, copy=False).T
 
     def gram(self, factors: Array, centre: Array) -> tuple[Array, ...]:
-        """Like `Dense.gram`. Centring would fill the zeros, so it is done by algebra, in float64."""
+        """Like `Dense.gram`. Centring would fill the zeros, so it is done by float64 algebra."""
         backend, xp = self.backend, self.backend.xp
         if self.entries >= backend.costs.sparse_products_below * self.shape[0] * self.shape[1]:
             return self._gram_of_dense_pieces(factors, centre)

@@ -107,5 +107,7 @@ def accuracy(y_true: Any, y_pred: Any, sample_weight: Any, *, normalize: bool = 
     if pairs.weights is None:
         right, total = float(xp.count_nonzero(agree)), float(agree.shape[0])
     else:
-        right, total = backend.read(backend.total(xp.where(agree, pairs.weights, 0.0)), backend.total(pairs.weights))
+        right, total = backend.read(
+            backend.total(xp.where(agree, pairs.weights, 0.0)), backend.total(pairs.weights)
+        )
     return right / total if normalize else right

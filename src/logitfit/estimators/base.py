@@ -60,8 +60,17 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if reset and names is None:
             self.n_features_in_ = width
             self.__dict__.pop("feature_names_in_", None)
-        elif reset or width != known or names != (None if self._names is None else self._names.tolist()):
-            validate_data(self, values if frame is None else frames.native(frame), reset=reset, skip_check_array=True)
+        elif (
+            reset
+            or width != known
+            or names != (None if self._names is None else self._names.tolist())
+        ):
+            validate_data(
+                self,
+                values if frame is None else frames.native(frame),
+                reset=reset,
+                skip_check_array=True,
+            )
         return values
 
     def _draft(self) -> Self:
@@ -143,8 +152,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _model(self) -> Model:
         if "coef_" not in self.__dict__:
             raise NotFittedError(
-                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' with appropriate "
-                "arguments before using this estimator."
+                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' with "
+                "appropriate arguments before using this estimator."
             )
         coef: Any = self.coef_
         return Model(coef if isinstance(coef, np.ndarray) else coef.toarray(), self.intercept_)
@@ -180,7 +189,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return partitions.predict_lazily(partial(frozen._predict, output=output), empty, X, offset)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
-        """Return the margins: (rows,) for two classes, where they favour `classes_[1]`, else (rows, K)."""
+        """Return the margins: (rows, K), or for two classes (rows,) in favour of the second."""
         return self._predict(X, offset, "margins")
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
@@ -197,7 +206,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the accuracy."""
-        return accuracy(*map(partitions.computed, (y, self.predict(X, offset=offset), sample_weight)))
+        return accuracy(
+            *map(partitions.computed, (y, self.predict(X, offset=offset), sample_weight))
+        )
 
     def sparsify(self) -> Self:
         """Store `coef_` as a SciPy sparse matrix."""

@@ -20,8 +20,8 @@ from logitfit.estimators.intake import Labelled
 _BYTE_SECONDS = 1e-9
 _ONE_SHOT = (
     "batches must be readable more than once, since a fit takes a few passes. Pass a list, or a "
-    "function that returns a fresh iterator, such as `lambda: read_batches(path)`. For data that can "
-    "be seen only once, use partial_fit."
+    "function that returns a fresh iterator, such as `lambda: read_batches(path)`. For data that "
+    "can be seen only once, use partial_fit."
 )
 
 
@@ -171,6 +171,7 @@ class Batches:
         ):
             what = "number of rows" if tally.n_rows != first.n_rows else "values"
             raise ValueError(
-                f"The data changed between passes: the {what} differed from the first pass's. An exact "
-                "fit needs the same rows each time, in any order. Seed any randomness, or use partial_fit."
+                f"The data changed between passes: the {what} differed from the first pass's. An "
+                "exact fit needs the same rows each time, in any order. Seed any randomness, or "
+                "use partial_fit."
             )

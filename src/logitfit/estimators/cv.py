@@ -97,25 +97,35 @@ class LogisticRegressionCV(LinearClassifier):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, groups: Any = None
     ) -> Self:
-        """Score every penalty on every fold, and fit the best on all rows. `groups` goes to `cv`."""
+        """Score each penalty on each fold, and refit the best. `groups` goes to `cv`."""
         draft = self._draft()
         grid = check_grid(self.Cs)
         draft.Cs_ = path.default_grid(grid) if isinstance(grid, int) else grid
         if self.penalty is None or self.solver in {"gd", "sgd"}:
-            raise ValueError(f"Cross-validation needs a penalty, and the exact solver. Got penalty={self.penalty!r}, solver={self.solver!r}.")
-        ratios = [parameters.strength(self.penalty, 1.0, r)[1] for r in _check_ratios(self.l1_ratios).tolist()]
-        draft.l1_ratios_ = np.array(ratios if self.penalty in {"auto", "elasticnet"} else ratios[:1])
+            raise ValueError(
+                "Cross-validation needs a penalty, and the exact solver. Got "
+                f"penalty={self.penalty!r}, solver={self.solver!r}."
+            )
+        ratios = [
+            parameters.strength(self.penalty, 1.0, r)[1]
+            for r in _check_ratios(self.l1_ratios).tolist()
+        ]
+        draft.l1_ratios_ = np.array(
+            ratios if self.penalty in {"auto", "elasticnet"} else ratios[:1]
+        )
         get_scorer(self.scoring)
         with draft._training(X, y, sample_weight, offset) as data:
             draft._fit(data, X, groups)
         return self._adopt(draft)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """Return the accuracy or, as scikit-learn does, the score of a `scoring` other than the default."""
+        """Return the accuracy, or the score by a `scoring` other than the default."""
         if self.scoring in ("neg_log_loss", "accuracy", None):
             return super().score(X, y, sample_weight, offset=offset)
         if offset is not None:
-            raise ValueError("A scorer cannot be given an offset. Score the output of predict_proba.")
+            raise ValueError(
+                "A scorer cannot be given an offset. Score the output of predict_proba."
+            )
         extra = {} if sample_weight is None else {"sample_weight": sample_weight}
         return float(get_scorer(self.scoring)(self, X, y, **extra))
 
@@ -123,8 +133,8 @@ class LogisticRegressionCV(LinearClassifier):
         rows = data.training.source.whole()
         if rows is None:
             raise ValueError(
-                "Cross-validation needs X in one array, sparse matrix or mapped file that the device "
-                "can hold. For larger data, use regularization_path and a held-out set."
+                "Cross-validation needs X in one array, sparse matrix or mapped file that the "
+                "device can hold. For larger data, use regularization_path and a held-out set."
             )
         y = data.classes[to_numpy(rows.labels)]
         if groups is not None:

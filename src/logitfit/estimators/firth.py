@@ -17,9 +17,9 @@ class FirthLogisticRegression(LinearClassifier):
     """Firth's logistic regression for two classes, whose coefficients are finite under separation.
 
     It maximises log L + log det(information) / 2, which also takes away the first-order bias of
-    maximum likelihood. `summarize` gives its profile-likelihood intervals and likelihood-ratio tests.
-    The parameters and attributes are those of `LogisticRegression`; `loss_curve_` is minus the
-    penalised log likelihood, over the total weight.
+    maximum likelihood. `summarize` gives its profile-likelihood intervals and likelihood-ratio
+    tests. The parameters and attributes are those of `LogisticRegression`; `loss_curve_` is minus
+    the penalised log likelihood, over the total weight.
     """
 
     def __init__(

@@ -63,7 +63,7 @@ class Fold:
     def models(
         self, settings: Settings, class_weight: Any, l1_ratios: HostArray, Cs: HostArray
     ) -> Iterator[tuple[tuple[int, int], Model, Fit | None]]:
-        """Yield the place in the grid of each model. Everything is learnt from the training rows."""
+        """Yield each model with its place in the grid. Only the training rows count."""
         training, classes = self.data.training, self.data.classes
         n_features, backend = training.source.layout.n_columns, training.source.backend
         counts = backend.asarray(np.bincount(self.train, minlength=self.rows.n_rows).astype(float))
@@ -109,13 +109,19 @@ class Fold:
             )
 
         # Named scorers have no way to be told which text label is the positive one.
-        known = np.arange(len(classes)) if isinstance(scoring, str) and classes.dtype.kind not in "biuf" else classes
+        known = (
+            np.arange(len(classes))
+            if isinstance(scoring, str) and classes.dtype.kind not in "biuf"
+            else classes
+        )
         absent = np.setdiff1d(np.arange(len(classes)), codes)
 
         def on_margins(model: Model) -> float:
             # The scorer gets the margins as X, on the host, and a model that passes them through.
             margins = to_numpy(prediction.predict(rows.X, model, "margins", rows.offset))
-            identity = _estimator(Model(np.eye(len(model.coef)), np.zeros(len(model.coef))), known, None)
+            identity = _estimator(
+                Model(np.eye(len(model.coef)), np.zeros(len(model.coef))), known, None
+            )
             features = margins.reshape(len(codes), -1).astype(float)
             try:
                 return float(scorer(identity, features, known[codes], **extra))
@@ -125,7 +131,9 @@ class Fold:
             # Scorers of probabilities want to see every class, so each gets a row of no weight.
             padded = np.pad(extra.get("sample_weight", np.ones(len(codes))), (0, absent.size))
             features = np.pad(features, ((0, absent.size), (0, 0)))
-            return float(scorer(identity, features, known[np.append(codes, absent)], sample_weight=padded))
+            return float(
+                scorer(identity, features, known[np.append(codes, absent)], sample_weight=padded)
+            )
 
         return on_margins
 

@@ -18,7 +18,8 @@ def _check_shape(shape: tuple[int, ...], least_rows: int) -> None:
     if len(shape) != 2:
         raise ValueError(
             f"Expected 2D array, got {len(shape)}D array instead. Reshape your data either using "
-            "X.reshape(-1, 1) if it has a single feature or X.reshape(1, -1) if it is a single sample."
+            "X.reshape(-1, 1) if it has a single feature or X.reshape(1, -1) if it is a single "
+            "sample."
         )
     for count, least, what in zip(shape, (least_rows, 1), ("sample", "feature"), strict=True):
         if count < least:
@@ -85,7 +86,8 @@ def check_length(name: str, length: int, n_rows: int, other: str = "X") -> None:
     """Refuse a vector that has not one entry for each row."""
     if length != n_rows:
         raise ValueError(
-            f"Found input variables with inconsistent numbers of samples: {other} has {n_rows}, {name} has {length}."
+            f"Found input variables with inconsistent numbers of samples: {other} has {n_rows}, "
+            f"{name} has {length}."
         )
 
 
@@ -140,5 +142,6 @@ def check_offset_scores(n_scores: int, n_classes: int) -> None:
     if n_scores != (1 if n_classes == 2 else n_classes):
         shape = "(rows,)" if n_classes == 2 else f"(rows, {n_classes})"
         raise ValueError(
-            f"With {n_classes} classes, offset must have shape {shape}. It has {n_scores} column(s)."
+            f"With {n_classes} classes, offset must have shape {shape}. It has {n_scores} "
+            "column(s)."
         )

@@ -32,8 +32,8 @@ class Labelled:
         classes = self.classes[totals * factors > 0]
         if len(classes) < 2:
             raise ValueError(
-                "This solver needs samples of at least 2 classes in the data, but the weights of all "
-                f"but one class are zero. With weight: {classes.tolist()}."
+                "This solver needs samples of at least 2 classes in the data, but the weights of "
+                f"all but one class are zero. With weight: {classes.tolist()}."
             )
         return Labelled(self.training.weighted(factors).without_empty_classes(), classes)
 
@@ -73,7 +73,8 @@ def _device_budget(X: Any, backend: Backend) -> float | None:
     if budget < 64 * 8 * X.shape[1]:
         needed = 16 * X.shape[0] + 2048 * X.shape[1]
         raise MemoryError(
-            f"Streaming X needs {needed / 0.7:,.0f} bytes on the device, which has {free:,.0f} free."
+            f"Streaming X needs {needed / 0.7:,.0f} bytes on the device, which has {free:,.0f} "
+            "free."
         )
     return float(budget)
 

@@ -38,7 +38,8 @@ class LogisticRegression(LinearClassifier):
     penalty_factor : array of shape (features,), optional
         Multiplies each feature's penalty. 0 leaves a feature unpenalised.
     bounds : (lower, upper), optional
-        Each is None, a number, or one for each feature. `(0, None)` keeps coefficients non-negative.
+        Each is None, a number, or one for each feature. `(0, None)` keeps coefficients
+        non-negative.
     solver : {"auto", "gd", "sgd"}
         The exact solver, batch gradient descent, or mini-batches. The names of scikit-learn's
         solvers mean "auto".
@@ -57,7 +58,8 @@ class LogisticRegression(LinearClassifier):
     device : optional
         Which of the backend's devices, such as 1 or "cuda:1".
     n_jobs : int, optional
-        Threads on NumPy; by default all that the process is allowed. The result does not depend on it.
+        Threads on NumPy; by default all that the process is allowed. The result does not depend on
+        it.
     verbose : bool
         Show a progress bar.
 
@@ -118,7 +120,7 @@ class LogisticRegression(LinearClassifier):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        """Fit the model. `offset` is added to the margins: (rows,), or (rows, K) for K > 2 classes."""
+        """Fit the model. `offset` is added to the margins: (rows,), or (rows, K) for K > 2."""
         draft = self._draft()
         with draft._training(X, y, sample_weight, offset) as data:
             draft._fit(data)
@@ -164,7 +166,8 @@ class LogisticRegression(LinearClassifier):
     def _online_classes(self, given: Any) -> HostArray:
         if isinstance(self.class_weight, str):
             raise ValueError(
-                "class_weight 'balanced' is not supported for partial_fit, which never sees all labels. Pass a dict."
+                "class_weight 'balanced' is not supported for partial_fit, which never sees all "
+                "labels. Pass a dict."
             )
         known = self.__dict__.get("classes_")
         if given is None and known is None:
@@ -172,7 +175,8 @@ class LogisticRegression(LinearClassifier):
         classes = self.classes_ if given is None else labels.given_classes(given)
         if known is not None and not np.array_equal(known, classes):
             raise ValueError(
-                f"`classes={given!r}` is not the same as on last call to partial_fit, was: {known!r}"
+                f"`classes={given!r}` is not the same as on last call to partial_fit, was: "
+                f"{known!r}"
             )
         labels.check_class_count(classes, 2 * len(classes))
         return classes

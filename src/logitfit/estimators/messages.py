@@ -58,9 +58,9 @@ def naming_bad_values(names: Any) -> Iterator[None]:
 def separation(columns: Iterable[int], names: Any) -> str:
     """Explain that there is no optimum."""
     return (
-        f"There is no optimum, because of separation: the class of some rows is predicted perfectly by "
-        f"{name_columns(columns, names)}, so coefficients grow without limit. Use a penalty (a finite "
-        "C) or FirthLogisticRegression, or drop or merge those columns."
+        "There is no optimum, because of separation: the class of some rows is predicted "
+        f"perfectly by {name_columns(columns, names)}, so coefficients grow without limit. Use a "
+        "penalty (a finite C) or FirthLogisticRegression, or drop or merge those columns."
     )
 
 
@@ -81,11 +81,12 @@ def why_not_optimal(fit: Fit, settings: Settings, names: Any) -> str:
             "probably almost collinear; drop some, or strengthen the penalty."
         )
     advice = "" if settings.solver == "auto" else ", set standardize=True, or use solver='auto'"
-    return f"The fit did not converge in max_iter={len(fit.loss_curve)} iterations.{gap} Raise max_iter{advice}."
+    steps = len(fit.loss_curve)
+    return f"The fit did not converge in max_iter={steps} steps.{gap} Raise max_iter{advice}."
 
 
 def warn_unless_optimal(fit: Fit, settings: Settings, names: Any, context: str = "") -> None:
-    """Warn of a fit that is not the optimum, unless a fixed number of steps was all that was asked."""
+    """Warn of a fit that is not the optimum, unless only a number of steps was asked for."""
     fixed_steps = (settings.solver == "sgd" and not settings.tol) or (
         settings.solver == "gd" and settings.tol == 0
     )

@@ -66,8 +66,8 @@ def regularization_path(  # noqa: PLR0913
     X, y, sample_weight, offset
         As for `LogisticRegression.fit`.
     Cs : int or list of float
-        The values of C, or how many to choose. The chosen ones rise geometrically from the largest C
-        that zeroes every penalised coefficient; for a pure ridge, from 1e-4 to 1e4.
+        The values of C, or how many to choose. The chosen ones rise geometrically from the largest
+        C that zeroes every penalised coefficient; for a pure ridge, from 1e-4 to 1e4.
     l1_ratio : float
         1 is the lasso, and 0 the ridge.
     span : float, optional

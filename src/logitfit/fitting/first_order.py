@@ -100,7 +100,7 @@ class Online:
 
 
 def after_fit(model: Model, training: TrainingSet) -> Online:
-    """Return the state in which `update` gives a fitted model the weight of the rows that made it."""
+    """Return the state in which `update` gives a fitted model the weight of its rows."""
     n_rows = training.source.layout.n_rows
     return Online(model, n_rows // 64, n_rows * training.weight_unit, None)
 
@@ -109,7 +109,9 @@ def update(
     training: TrainingSet, settings: Settings, model: Model | None, earlier: Online | None
 ) -> tuple[Fit, Online]:
     """Take one epoch on new rows. The penalty is weighed against all rows so far."""
-    problem = Problem(training, replace(settings, solver="sgd"), earlier.moments if earlier else None)
+    problem = Problem(
+        training, replace(settings, solver="sgd"), earlier.moments if earlier else None
+    )
     average = _zero(problem) if model is None else problem.parameters(model)
     state = stochastic.State(average, average, 0)
     weight = training.source.layout.n_rows * training.weight_unit

@@ -85,7 +85,7 @@ class Profile:
         return point.hessian.solve(self.held[None, ...])[0, ...]
 
     def _move(self, point: FirthPoint, to: float) -> tuple[FirthPoint, float, float]:
-        """Return the best point at a new value, with twice the log likelihood lost and its slope."""
+        """Return the best point at a value, twice the log likelihood lost, and its slope."""
         jeffreys, backend, across = (
             self.jeffreys,
             self.jeffreys.objective.backend,

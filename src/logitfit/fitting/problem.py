@@ -36,7 +36,7 @@ class Problem:
     def __init__(
         self, training: TrainingSet, settings: Settings, earlier: Moments | None = None
     ) -> None:
-        """`earlier` describes rows that were seen before these, and that also count for `standardize`."""
+        """`earlier` describes rows seen before these, which also count for `standardize`."""
         self.training, self.settings = training, settings
         source, backend = training.source, training.source.backend
         self.backend, self.n_columns, self.entries_read = backend, source.layout.n_columns, 0.0

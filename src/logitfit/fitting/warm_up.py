@@ -23,16 +23,16 @@ def _sample_sizes(objective: Objective) -> list[int]:
     n_rows, (n_scores, width) = objective.source.layout.n_rows, objective.shape
     least = max(_ROWS_PER_COLUMN * width * max(4, n_scores) // 4, 1000)
     most = objective.source.most_sampled_rows()
-    # A pass that is hardly more than the cost of its calls cannot be made cheaper.
-    calls_per_row = objective.pass_seconds() / objective.backend.costs.call / n_rows
-    sizes = [n_rows]
-    while sizes[0] * calls_per_row > 300 and least <= min(most, sizes[0] / 6):
+    # A pass that is hardly more than its fixed costs cannot be made cheaper.
+    fixed = 300 * objective.backend.costs.call + 2 * objective.source.preview.pass_overhead()
+    row_seconds, sizes = objective.pass_seconds() / n_rows, [n_rows]
+    while sizes[0] * row_seconds > fixed and least <= min(most, sizes[0] / 6):
         sizes.insert(0, min(most, max(least, sizes[0] // _GROWTH)))
     return sizes[:-1]
 
 
 def _prior_for_rare_columns(smaller: Objective, boost: float) -> Penalty | None:
-    """Return a stronger penalty if the sample has rare columns, which a few rows would pull anywhere."""
+    """Return a stronger penalty if there are rare columns, which a few rows would pull anywhere."""
     backend, xp = smaller.backend, smaller.backend.xp
     magnitudes, support = magnitudes_and_support(smaller.source)
     if not backend.read(backend.total(support * smaller.source.layout.n_rows < _RARE_COLUMN))[0]:

@@ -69,7 +69,8 @@ def summarize(  # noqa: PLR0913
         data = given.weighted(None)
         if data.classes.tolist() != model.classes_.tolist():
             raise ValueError(
-                f"The model has classes {model.classes_.tolist()}, but y has {data.classes.tolist()}."
+                f"The model has classes {model.classes_.tolist()}, but y has "
+                f"{data.classes.tolist()}."
             )
         analysis = _Analysis(model, Problem(data.training, settings))
         is_firth = isinstance(model, FirthLogisticRegression)
@@ -96,13 +97,13 @@ def _check_request(model: Any, cov: str, groups: Any, level: float) -> Settings:
     settings = settings_from(parameters, coef.shape[1])
     if inf > settings.C and (settings.penalty_factor is None or settings.penalty_factor.any()):
         raise ValueError(
-            "The model is penalised, so its coefficients are biased and standard errors would mislead. "
-            "Refit with penalty=None, or use FirthLogisticRegression."
+            "The model is penalised, so its coefficients are biased and standard errors would "
+            "mislead. Refit with penalty=None, or use FirthLogisticRegression."
         )
     if parameters.get("class_weight") is not None:
         raise ValueError(
-            "With class_weight the fit is not the likelihood's maximum, so standard errors would mislead. "
-            "Refit without it."
+            "With class_weight the fit is not the likelihood's maximum, so standard errors would "
+            "mislead. Refit without it."
         )
     if isinstance(model, FirthLogisticRegression) and cov != "nonrobust":
         raise ValueError(
@@ -116,7 +117,8 @@ def _check_request(model: Any, cov: str, groups: Any, level: float) -> Settings:
     ):
         where = messages.name_columns(np.flatnonzero(held), model._names)
         raise ValueError(
-            f"A bound holds the coefficient of {where}, so it has no standard error. Refit without bounds, or without it."
+            f"A bound holds the coefficient of {where}, so it has no standard error. Refit "
+            "without bounds, or without it."
         )
     return Settings(C=inf, fit_intercept=settings.fit_intercept)
 
@@ -144,7 +146,8 @@ class _Analysis:
                 messages.separation(np.flatnonzero(to_numpy(columns)), self.model._names)
             )
         raise ValueError(
-            "The fit did not converge, so its standard errors would mislead. Refit with solver='auto' and the default max_iter."
+            "The fit did not converge, so its standard errors would mislead. Refit with "
+            "solver='auto' and the default max_iter."
         )
 
     def _inverse(self, hessian: Joint, point: Point) -> Array:
@@ -155,8 +158,9 @@ class _Analysis:
         distance = (self.unit * self.backend.read(gradient @ inverse @ gradient)[0]) ** 0.5
         if not distance <= _MOST_DISTANCE:
             raise ValueError(
-                f"The model is not at the optimum of this data: it is {distance:.2g} standard errors away. "
-                "Pass the X, y, sample_weight and offset that it was fitted on, or refit it."
+                f"The model is not at the optimum of this data: it is {distance:.2g} standard "
+                "errors away. Pass the X, y, sample_weight and offset that it was fitted on, or "
+                "refit it."
             )
         return inverse / self.unit
 
@@ -258,7 +262,7 @@ class _Analysis:
                 statistics.append(profile.statistic())
             except firth.ProfileError:
                 raise ValueError(
-                    f"The profile likelihood of {term!r} could not be followed. Centre the columns, "
-                    "or drop those that are almost collinear."
+                    f"The profile likelihood of {term!r} could not be followed. Centre the "
+                    "columns, or drop those that are almost collinear."
                 ) from None
         return replace(summary, conf_int=np.array(limits), p_value=chdtrc(1, statistics))

@@ -103,7 +103,8 @@ class Summary:
     def _notes(self) -> tuple[str, str]:
         outcome = f"{self.classes[1]}" if self.coef.ndim == 1 else "each class"
         return (
-            f"Log odds of {outcome} against {self.classes[0]}; {self.method}; {100 * self.level:g}% intervals",
+            f"Log odds of {outcome} against {self.classes[0]}; {self.method}; "
+            f"{100 * self.level:g}% intervals",
             f"n = {self.n_obs:,.10g}, log-likelihood = {self.log_likelihood:.3f} "
             f"(null {self.null_log_likelihood:.3f}), AIC = {self.aic:.2f}, BIC = {self.bic:.2f}",
         )

@@ -16,8 +16,9 @@ class GramPass:
     """Where and how to compute weighted Gram matrices of the rows (x - centre, 1).
 
     A sample takes rows in proportion to their curvature and their leverage h x' H^-1 x, so that it
-    misses no rare column, rare class, heavy weight or outlier. For v drawn from N(0, H^-1), the mean
-    of (x . v)^2 is x' H^-1 x; the probes are a few such draws, from an earlier and rougher Hessian.
+    misses no rare column, rare class, heavy weight or outlier. For v drawn from N(0, H^-1), the
+    mean of (x . v)^2 is x' H^-1 x; the probes are a few such draws, from an earlier and rougher
+    Hessian.
     """
 
     loss: Loss
@@ -178,5 +179,8 @@ def _largest_score(affine: Affine, block: Block) -> Results:
 
 def largest_move(objective: Objective, step: Array) -> float:
     """Return the most that a step changes any margin."""
-    on_block, combine = partial(_largest_score, objective.affine(step)), partial(_largest_and_total, objective.loss)
+    on_block, combine = (
+        partial(_largest_score, objective.affine(step)),
+        partial(_largest_and_total, objective.loss),
+    )
     return objective.backend.read(objective.source.sum(on_block, step.shape[0], combine)[0])[0]

@@ -12,7 +12,14 @@ from math import exp, log
 from logitfit.backends import Array, DType
 from logitfit.objective.chain_rule import Objective
 from logitfit.objective.factor import NO_CURVATURE, NOISE, Factor, UnusableHessianError
-from logitfit.objective.gram import GramPass, border, curvature_falls, curvature_sums, largest_move, run_gram_pass
+from logitfit.objective.gram import (
+    GramPass,
+    border,
+    curvature_falls,
+    curvature_sums,
+    largest_move,
+    run_gram_pass,
+)
 from logitfit.penalty import Penalty
 
 _TINY = 1e-300
@@ -303,12 +310,12 @@ class Joint(Hessian):
         return self.factor
 
     def is_blurred(self, noise: float = 0.0) -> bool:
-        """Say whether its own rounding, or some larger noise, hides the curvature in a direction."""
+        """Say whether its rounding, or some larger noise, hides a direction's curvature."""
         factor = self.current_factor()
         return not factor.least_eigenvalue > 4 * max(noise, factor.noise)
 
     def hidden_factor(self) -> float:
-        """Return by how much the noise that was added may overstate the curvature in a direction."""
+        """Return by how much the added noise may overstate a direction's curvature."""
         if not self.is_blurred():
             return 1.0
         assert self.penalty is not None

@@ -49,7 +49,7 @@ def inverse_of(objective: Objective, matrix: Array) -> Array:
 
 
 def score_products(hessian: Joint) -> Array:
-    """Return sum_i s_i g_i g_i' for the gradients g_i of the rows' losses, in centred coordinates."""
+    """Return sum_i s_i g_i g_i' for the rows' gradients g_i, in centred coordinates."""
     objective = hessian.objective
     affine = objective.affine(hessian.theta)
     job = GramPass(objective.loss, affine, hessian.centre, objective.backend.xp.float64)
@@ -82,7 +82,7 @@ def _add_groups(loss: Loss, n_groups: int, left: Results, right: Results) -> Res
 
 
 def cluster_products(hessian: Joint, groups: Array, n_groups: int) -> tuple[Array, int]:
-    """Return sum_c g_c g_c' for the clusters' summed gradients, and how many clusters have weight."""
+    """Return sum_c g_c g_c' for the clusters' gradients, and how many clusters have weight."""
     objective, backend, xp = hessian.objective, hessian.backend, hessian.backend.xp
     loss, n_scores, width = (
         objective.loss,

@@ -44,7 +44,7 @@ def _with_leverages(loss: Loss, affine: Affine, whitening: Affine, block: Block)
 
 @dataclass(slots=True)
 class Jeffreys:
-    """Firth's objective, in the units of an unpenalised `objective` whose weights are over `unit`."""
+    """Firth's objective for an unpenalised one, whose weights are the user's over `unit`."""
 
     objective: Objective
     unit: float

@@ -10,7 +10,8 @@ from logitfit.objective.jeffreys import FirthPoint, Jeffreys
 from logitfit.solvers.quasi_newton import Memory
 from logitfit.solvers.result import Goal, Result, Stop
 
-# The objective is not convex far from its minimum, so no step is longer than this many standard errors.
+# The objective is not convex far from its minimum, so no step is longer than this many standard
+# errors.
 _LONGEST_STEP = 5.0
 _HALVINGS = 30
 

@@ -6,8 +6,8 @@ One step is
 
 followed, for a lasso term or bounds, by the proximal step that `Penalty.prox` derives.
 
-If no eigenvalue of f's Hessian exceeds L, then f(theta - rate g) <= f(theta) - rate (1 - rate L / 2)
-|g|^2. So every rate below 2 / L lowers f, and 1 / L guarantees the most.
+If no eigenvalue of f's Hessian exceeds L, then f(theta - rate g) <= f(theta) - rate (1 - rate L /
+2) |g|^2. So every rate below 2 / L lowers f, and 1 / L guarantees the most.
 """
 
 from collections.abc import Callable
@@ -34,8 +34,8 @@ def minimise(
 ) -> Result:
     """Take steps until F is within the goal of `optimum()`. A goal of zero takes every step.
 
-    A small step does not mean a small gap, but a large step does mean a large one. So the optimum is
-    asked for only once the steps have become small.
+    A small step does not mean a small gap, but a large step does mean a large one. So the optimum
+    is asked for only once the steps have become small.
     """
     point = first_point(objective, theta)
     first_value, total_weight = point.value, objective.source.layout.n_rows  # weights have mean 1

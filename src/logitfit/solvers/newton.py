@@ -14,15 +14,12 @@ from logitfit.solvers.separation_watch import SeparationWatch
 # Hessian was built, nor would on a step this many times as long as the longest that may remain.
 _STEADY = 8.0
 _MOST_STALLS = 8
-import os  # TRACE
-
-TRACE = os.environ.get("TRACE")
 
 
 def minimise(
     objective: Objective, point: Point, goal: Goal, heirloom: Heirloom | None = None
 ) -> Result:
-    """Minimise from an evaluated point, reusing the Hessian of a similar problem if there is one."""
+    """Minimise from an evaluated point, reusing a similar problem's Hessian if there is one."""
     return _Descent(objective, point, goal, heirloom).run()
 
 
@@ -48,10 +45,6 @@ class _Descent:
         while True:
             self._catch_up()
             step = self._propose()
-            if TRACE:
-                print(
-                    f"   n={self.objective.source.layout.n_rows} p={self.objective.shape} it={len(self.values)} F={self.point.value:.10g} pred={step.predicted:.3g} bound={step.bound:.3g} {type(self.hessian).__name__} f={self.schedule.rung.fraction:.3g} doubt={self.schedule.doubt:.3g} {'FRESH' if self.schedule.fresh else ''} {self.hessian.noise}"
-                )
             stop = self._verdict(step)
             if stop is None and not self._is_behind() and not self._review(step):
                 stop = self._advance(step)
@@ -59,7 +52,7 @@ class _Descent:
                 return self._finish(stop, step)
 
     def _is_behind(self) -> bool:
-        """Say whether the schedule has a newer Hessian, or a higher precision, than the last step."""
+        """Say whether the schedule has changed the Hessian or the precision since the step."""
         return (
             self.hessian is not self.schedule.hessian
             or self.objective is not self.schedule.objective
@@ -73,16 +66,22 @@ class _Descent:
             self.objective = schedule.objective
             self.point = self.objective.evaluate(self.point.theta)
             self.memory.clear()
-        if self.hessian is not schedule.hessian and isinstance(schedule.hessian, Joint):
-            # The memory knows less than the new Hessian, unless rounding blurs that in the last steps.
-            if not (self.idle and self.objective.penalty.smooth and schedule.hessian.is_blurred()):
-                self.memory.clear()
-        self.hessian = schedule.hessian
+        old, self.hessian = self.hessian, schedule.hessian
+        renewed = old is not self.hessian and isinstance(self.hessian, Joint)
+        # The memory knows less than a new whole Hessian, unless rounding blurs that at the end.
+        if renewed and not (self.idle and schedule.is_blurred()):
+            self.memory.clear()
 
     def _propose(self) -> Step:
         objective, hessian, point = self.objective, self.hessian, self.point
         if objective.penalty.smooth:
-            return quasi_newton.propose(objective, hessian, self.memory, point)
+            # With a whole Hessian, the ridge's bound is of use only in the last steps.
+            far = isinstance(hessian, Joint) and self.least_predicted > 1e5 * self.goal.gap(
+                point.value
+            )
+            return quasi_newton.propose(
+                objective, hessian, self.memory, point, bounded=not (far and self.values)
+            )
         if isinstance(hessian, Diagonal):
             return quasi_newton.propose_on_face(objective, hessian, self.memory, point)
         assert isinstance(hessian, Joint)
@@ -168,19 +167,22 @@ class _Descent:
         )
         self.idle = 0 if gained or step.predicted < 0.7 * self.least_predicted else self.idle + 1
         self.least_predicted = self.least_predicted if self.idle else step.predicted
-        s, y = after.theta - before.theta, after.gradient - before.gradient
-        if objective.penalty.smooth:
-            self.memory.remember(s, y)
-        elif isinstance(hessian, Diagonal):
-            self.memory.remember(hessian.centred_step(s), hessian.centred(y))
         self.point = objective.with_best_shift(after)
         self.values.append(self.point.value)
         if self.goal.report:
             self.goal.report(self.point.value, step.predicted)
         self.schedule.moved(self.point)
+        self._remember(before, after)
         return (
             None if self.idle < (4 if isinstance(hessian, Joint) else 40) else self._unstick(step)
         )
+
+    def _remember(self, before: Point, after: Point) -> None:
+        hessian, smooth = self.schedule.hessian, self.objective.penalty.smooth
+        if isinstance(hessian, Joint) and (self.schedule.fresh or not smooth):
+            return
+        s, y = after.theta - before.theta, after.gradient - before.gradient
+        self.memory.remember(*((s, y) if smooth else (hessian.centred_step(s), hessian.centred(y))))
 
     def _unstick(self, step: Step) -> Stop | None:
         """Stop if the promise is kept. Otherwise try a better Hessian, and more precision."""
@@ -203,7 +205,12 @@ class _Descent:
         if penalty.smooth:
             return False
         _, low, high = penalty.face(theta, -step.direction)
-        changed = (step.direction != 0) & ((theta == low) | (theta == high) | (step.direction <= low - theta) | (step.direction >= high - theta))
+        changed = (step.direction != 0) & (
+            (theta == low)
+            | (theta == high)
+            | (step.direction <= low - theta)
+            | (step.direction >= high - theta)
+        )
         return bool(backend.xp.any(changed))
 
     def _finish(self, stop: Stop, step: Step) -> Result:

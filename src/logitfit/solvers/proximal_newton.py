@@ -22,7 +22,7 @@ _SMALL_SHARE = 0.1
 
 
 class _Model:
-    """q(step) = g . step + step' H step / 2 + the change in the lasso term, in centred coordinates."""
+    """g . step + step' H step / 2 + the change in the lasso term, in centred coordinates."""
 
     def __init__(self, objective: Objective, hessian: Joint, point: Point) -> None:
         self.backend = backend = objective.backend

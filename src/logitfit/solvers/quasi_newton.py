@@ -16,7 +16,8 @@ class Memory:
     """Recent steps s, and the changes y = H s that they made in the gradient.
 
     This is the compact form of Byrd, Nocedal and Schnabel: a few matrix products in place of the
-    two-loop recursion, with R the triangle of the products s_i . y_j for which i is no newer than j.
+    two-loop recursion, with R the triangle of the products s_i . y_j for which i is no newer than
+    j.
     """
 
     def __init__(self, objective: Objective) -> None:
@@ -49,7 +50,7 @@ class Memory:
         r_inverse[slot, slot] = inverse
 
     def solve(self, initial: Callable[[Array], Array], gradient: Array) -> tuple[Array, Array]:
-        """Apply `initial`, and the inverse Hessian that agrees with the pairs and otherwise with it.
+        """Apply `initial`, and the inverse Hessian that the pairs make of it.
 
         `initial` takes a stack of vectors.
         """
@@ -91,11 +92,13 @@ def _ridge_bound(objective: Objective, hessian: Hessian, steepest: Array) -> lis
     return [0.5 * backend.dot(by_coef, by_coef / ridge[:-1]) + 10 * of_intercept]
 
 
-def propose(objective: Objective, hessian: Hessian, memory: Memory, point: Point) -> Step:
+def propose(
+    objective: Objective, hessian: Hessian, memory: Memory, point: Point, *, bounded: bool
+) -> Step:
     """Return the step to the least point of the model of a smooth objective."""
     backend, gradient = objective.backend, point.gradient
     plain, mended = memory.solve(hessian.solve, gradient)
-    bound = _ridge_bound(objective, hessian, hessian.centred(gradient))
+    bound = _ridge_bound(objective, hessian, hessian.centred(gradient)) if bounded else []
     scalars = backend.read(backend.dot(gradient, plain), backend.dot(gradient, mended), *bound)
     by_plain, by_mended, bound_value = [*scalars, inf][:3]
     if not by_mended > 0:

@@ -100,6 +100,10 @@ class Schedule:
         self.objective = replace(objective, source=objective.source.astype(xp.float64))
         return True
 
+    def is_blurred(self) -> bool:
+        """Say whether rounding hides a whole Hessian's curvature in some direction."""
+        return isinstance(self.hessian, Joint) and self.hessian.is_blurred()
+
     def mend_precision(self, point: Point) -> bool:
         """Leave float32 if the columns are too nearly collinear for it. Say if anything changed."""
         hessian, xp = self.hessian, self.objective.backend.xp

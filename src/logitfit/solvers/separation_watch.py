@@ -23,7 +23,7 @@ class SeparationWatch:
             self.columns = separating_columns(objective, point.theta)
 
     def at_creeping_step(self, objective: Objective, step: Step) -> None:
-        """Look at a Newton step that gains next to nothing, yet moves some margins by a whole unit."""
+        """Look at a Newton step that gains next to nothing, yet moves some margins far."""
         if self.active:
             self.columns = separating_columns(objective, step.direction)
             if self.columns is not None or self.creeping is None:

@@ -96,7 +96,8 @@ class Descent:
         slope = backend.dot(gradient, direction)
         of_ridge = backend.dot(direction, objective.penalty.gradient(direction)) / self.total_weight
         changes = objective.affine(self._uncentred(direction)).scores(batch)
-        # A row's curvature is at most its residual. The floor allows for its growing along the step.
+        # A row's curvature is at most its residual. The floor allows for its growing along the
+        # step.
         sizes, most = (
             xp.abs(residuals),
             batch.weigh(xp.ones_like(residuals)) * (0.25 / batch.n_rows),

@@ -36,10 +36,14 @@ def _choose(objective: Objective, kept: Array, pull: Array, size: int) -> Workin
     priority = xp.where(kept, inf, pull)
     chosen = priority >= xp.sort(priority, stable=False)[priority.shape[0] - size]
     (columns,) = xp.nonzero(chosen)
-    return WorkingSet(chosen, objective.with_intercept_index(columns), objective.take_columns(columns))
+    return WorkingSet(
+        chosen, objective.with_intercept_index(columns), objective.take_columns(columns)
+    )
 
 
-def _minimise_on(objective: Objective, subset: WorkingSet, point: Point, goal: Goal, guess: Array | None) -> Result:
+def _minimise_on(
+    objective: Objective, subset: WorkingSet, point: Point, goal: Goal, guess: Array | None
+) -> Result:
     """Minimise with every column outside a working set held at zero, as it is at `point`."""
     xp, entries = objective.backend.xp, subset.entries
     narrow = replace(subset.objective, penalty=objective.penalty.take(entries))
@@ -59,10 +63,18 @@ def _minimise_on(objective: Objective, subset: WorkingSet, point: Point, goal: G
 
 
 def minimise(
-    objective: Objective, point: Point, goal: Goal, earlier: Heirloom | WorkingSet | None, guess: Array | None
+    objective: Objective,
+    point: Point,
+    goal: Goal,
+    earlier: Heirloom | WorkingSet | None,
+    guess: Array | None,
 ) -> Result:
     """Minimise from an evaluated point. Each working set counts as one iteration."""
-    backend, xp, n_columns = objective.backend, objective.backend.xp, objective.source.layout.n_columns
+    backend, xp, n_columns = (
+        objective.backend,
+        objective.backend.xp,
+        objective.source.layout.n_columns,
+    )
     values: list[float] = []
     result: Result | None = None
     rough = True
@@ -91,6 +103,12 @@ def minimise(
             subset = earlier = result = None  # so that the old copy of columns can go first
             subset = _choose(objective, kept, pull, size)
         inner = replace(goal, max_iter=Goal().max_iter)
-        result = _minimise_on(objective, subset, point, replace(inner, rough=True, reduction=0.02) if rough else inner, guess)
+        result = _minimise_on(
+            objective,
+            subset,
+            point,
+            replace(inner, rough=True, reduction=0.02) if rough else inner,
+            guess,
+        )
         point, earlier, guess = result.point, result.heirloom, None
         values += result.values
