@@ -128,6 +128,18 @@ def test_wide_data_and_many_classes(place, n, p, classes, parameters):
     assert_keeps_promise(LogisticRegression(**parameters).fit(place(X), y), X, y)
 
 
+@pytest.mark.parametrize("size", [1e7, -1e7, 1e11, -1e11])
+@pytest.mark.parametrize(
+    ("classes", "parameters"), [(2, {}), (2, {"C": 0.1, "l1_ratio": 1}), (4, {"C": 0.05})], ids=str
+)
+def test_an_outlier_does_not_fool_a_partial_hessian(monkeypatch, classes, parameters, size):
+    # With no room for a whole Hessian, as with very many columns.
+    monkeypatch.setattr("logitfit.solvers.ladder._most_entries", lambda objective: 0)
+    X, y = make(2000, 30, classes)
+    X[7, 0] = size
+    assert_keeps_promise(LogisticRegression(**parameters).fit(X, y), X, y)
+
+
 def test_a_thousand_classes_need_no_oversized_matrix():
     X, y = make(8000, 10, 1000)
     model = LogisticRegression().fit(X, y)

@@ -57,6 +57,10 @@ class TorchBackend(Backend):
     def pack(self, matrix: Array, dtype: DType) -> Array:
         return matrix.to(dtype)
 
+    def class_totals(self, labels: Array, weights: Array | None, n_classes: int) -> Array:
+        weights = None if weights is None else weights.double()
+        return self.torch.bincount(labels.long(), weights, n_classes).double()
+
     @contextmanager
     def session(self, n_jobs: int | None = None) -> Iterator[None]:
         # Under the caller's autocast, products would be computed in half precision.

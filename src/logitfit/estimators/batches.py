@@ -43,17 +43,12 @@ class _Tally:
 
     def add(self, block: Block, probe: Array) -> None:
         self.n_rows += block.n_rows
-        self.sums += probe_sums(block, probe)
+        self.sums += block.X.backend.read(*MemorySource([block]).sum(partial(_signature, probe)))
 
     def matches(self, other: "_Tally", eps: float) -> bool:
         # Rows in another order give the same sums, up to rounding.
         slack = 1e-12 * abs(self.sums[:2]) + 30 * eps * np.sqrt([0, self.sums[2]])
         return self.n_rows == other.n_rows and not (abs(self.sums - other.sums)[:2] > slack).any()
-
-
-def probe_sums(block: Block, probe: Array) -> list[float]:
-    """Return a batch's `_signature` on the host."""
-    return block.X.backend.read(*MemorySource([block]).sum(partial(_signature, probe)))
 
 
 class Batches:

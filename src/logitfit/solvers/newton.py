@@ -5,14 +5,12 @@ from math import inf
 from logitfit.objective import Objective, Point
 from logitfit.objective.hessians import Diagonal, Joint
 from logitfit.solvers import proximal_newton, quasi_newton
+from logitfit.solvers.certificate import Certificate
 from logitfit.solvers.line_search import Step, rounding_of, search
 from logitfit.solvers.result import Goal, Heirloom, Result, Stop
 from logitfit.solvers.schedule import Schedule
 from logitfit.solvers.separation_watch import SeparationWatch
 
-# A prediction is believed if no row's curvature has fallen by more than this factor since the
-# Hessian was built, nor would on a step this many times as long as the longest that may remain.
-_STEADY = 8.0
 _MOST_STALLS = 8
 
 
@@ -35,7 +33,7 @@ class _Descent:
         self.memory = quasi_newton.Memory(objective)
         self.watch = SeparationWatch(objective)
         self.values: list[float] = []
-        self.certified = inf  # a gap that has been shown not to be exceeded
+        self.certificate = Certificate(self.schedule, self.watch)
         self.first_predicted = 0.0
         self.least_predicted = inf
         self.idle = 0  # steps in a row without progress
@@ -76,12 +74,9 @@ class _Descent:
         objective, hessian, point = self.objective, self.hessian, self.point
         if objective.penalty.smooth:
             # With a whole Hessian, the ridge's bound is of use only in the last steps.
-            far = isinstance(hessian, Joint) and self.least_predicted > 1e5 * self.goal.gap(
-                point.value
-            )
-            return quasi_newton.propose(
-                objective, hessian, self.memory, point, bounded=not (far and self.values)
-            )
+            near = not self.values or self.least_predicted < 1e5 * self.goal.gap(point.value)
+            bounded = near or not isinstance(hessian, Joint)
+            return quasi_newton.propose(objective, hessian, self.memory, point, bounded=bounded)
         if isinstance(hessian, Diagonal):
             return quasi_newton.propose_on_face(objective, hessian, self.memory, point)
         assert isinstance(hessian, Joint)
@@ -109,48 +104,12 @@ class _Descent:
             self.watch.at_point(self.objective, self.point)
             polished = out_of_steps or step.predicted <= goal.polish * self.point.value
             # Separation would never get polished, so it has to be looked for before.
-            done = (
-                (polished or self.watch.active)
-                and self._gap_is_below(wanted, step, insist=out_of_steps)
-                and polished
-            )
+            due = polished or self.watch.active
+            shown = due and self.certificate.shows(wanted, self.point, step, insist=out_of_steps)
+            done = shown and polished
         if self.watch.columns is not None:
             return Stop.SEPARATED
         return Stop.CONVERGED if done else Stop.MAX_ITER if out_of_steps else None
-
-    def _gap_is_below(self, wanted: float, step: Step, *, insist: bool) -> bool:
-        """Try to show that F - F* <= wanted.
-
-        The ridge term gives a bound outright. Otherwise the gap is g' H^-1 g / 2 only if H holds
-        along the way, which an outlying row or a separated category belies.
-        """
-        schedule, point, hessian, doubt = (
-            self.schedule,
-            self.point,
-            self.hessian,
-            self.schedule.doubt,
-        )
-        self.certified = min(self.certified, step.bound)
-        if self.certified <= wanted or not doubt * step.predicted <= wanted:
-            return self.certified <= wanted
-        if not isinstance(hessian, Joint):
-            self.watch.look_at_each_column(self.objective)
-        elif not insist and step.bound * schedule.rate() < wanted:
-            return False  # one more step gives the ridge's bound, at the price of the check below
-        elif schedule.mend_precision(point):
-            return False
-        elif (
-            fall := hessian.curvature_fall(point.theta + _STEADY * doubt * step.newton, _STEADY)
-        ) <= _STEADY:
-            doubt *= max(1.0, fall / 2) * hessian.hidden_factor()
-        else:
-            if schedule.fresh:
-                self.watch.at_creeping_step(self.objective, step)
-            else:
-                schedule.distrust()
-            return False
-        self.certified = min(self.certified, doubt * step.predicted)
-        return self.certified <= wanted
 
     def _advance(self, step: Step) -> Stop | None:
         """Take the step, or deal with being unable to."""
@@ -161,10 +120,9 @@ class _Descent:
         if after is None:
             return self._unstick(step)
         # Once the promise is shown to be kept, only steps that gain much are worth going on for.
-        kept = self.certified <= self.goal.promised_gap(before.value)
-        gained = before.value - after.value > (
-            1e-9 * before.value if kept else rounding_of(objective, before.value)
-        )
+        kept = self.certificate.gap <= self.goal.promised_gap(before.value)
+        least_gain = 1e-9 * before.value if kept else rounding_of(objective, before.value)
+        gained = before.value - after.value > least_gain
         self.idle = 0 if gained or step.predicted < 0.7 * self.least_predicted else self.idle + 1
         self.least_predicted = self.least_predicted if self.idle else step.predicted
         self.point = objective.with_best_shift(after)
@@ -173,9 +131,8 @@ class _Descent:
             self.goal.report(self.point.value, step.predicted)
         self.schedule.moved(self.point)
         self._remember(before, after)
-        return (
-            None if self.idle < (4 if isinstance(hessian, Joint) else 40) else self._unstick(step)
-        )
+        patience = 4 if isinstance(hessian, Joint) else 40
+        return None if self.idle < patience else self._unstick(step)
 
     def _remember(self, before: Point, after: Point) -> None:
         hessian, smooth = self.schedule.hessian, self.objective.penalty.smooth
@@ -187,9 +144,8 @@ class _Descent:
     def _unstick(self, step: Step) -> Stop | None:
         """Stop if the promise is kept. Otherwise try a better Hessian, and more precision."""
         schedule, rounding = self.schedule, self.idle > 0 or self.stalls > 0
-        if self.goal.rough or self._gap_is_below(
-            self.goal.promised_gap(self.point.value), step, insist=True
-        ):
+        promised = self.goal.promised_gap(self.point.value)
+        if self.goal.rough or self.certificate.shows(promised, self.point, step, insist=True):
             return Stop.CONVERGED
         self.idle, self.least_predicted, self.stalls = 0, inf, self.stalls + 1
         self.memory.clear()

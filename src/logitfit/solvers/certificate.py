@@ -1,0 +1,78 @@
+"""Shows that F - F* is small, by evidence that a poor model of the Hessian cannot fake.
+
+The ridge term gives a bound outright. Otherwise the gap is g' H^-1 g / 2 only if H holds along the
+way, which an outlying row or a separated category belies: their curvature hides a long descent,
+and melts away as they move. So the curvature is looked at again, well beyond the next step.
+"""
+
+from math import inf
+
+from logitfit.objective import Point
+from logitfit.objective.gram import largest_move
+from logitfit.objective.hessians import Diagonal, Joint, Request
+from logitfit.solvers.line_search import Step
+from logitfit.solvers.schedule import Schedule
+from logitfit.solvers.separation_watch import SeparationWatch
+
+# A whole Hessian is believed if no row's curvature has fallen by more than this factor since it
+# was built, nor would on a step this many times as long as the longest that may remain.
+_STEADY = 8.0
+_STEPS_AHEAD = 4.0  # at which a partial model is checked
+
+
+class Certificate:
+    """The least bound shown on the gap. Steps only lower F, so it stays true."""
+
+    def __init__(self, schedule: Schedule, watch: SeparationWatch) -> None:
+        self.schedule, self.watch, self.gap = schedule, watch, inf
+
+    def shows(self, wanted: float, point: Point, step: Step, *, insist: bool) -> bool:
+        """Try to show a gap of at most `wanted`. On failure the schedule may change its model."""
+        schedule, hessian = self.schedule, self.schedule.hessian
+        self.gap = min(self.gap, step.bound)
+        if self.gap <= wanted or not schedule.doubt * step.predicted <= wanted:
+            return self.gap <= wanted
+        if not insist and step.bound * schedule.rate() < wanted:
+            return False  # one more step gives the ridge's bound, at the price of a check
+        if isinstance(hessian, Joint):
+            self.gap = min(self.gap, self._by_whole_hessian(hessian, point, step))
+        else:
+            self.gap = min(self.gap, self._by_partial_model(wanted, point, step))
+        return self.gap <= wanted
+
+    def _by_whole_hessian(self, hessian: Joint, point: Point, step: Step) -> float:
+        schedule, doubt = self.schedule, self.schedule.doubt
+        if schedule.mend_precision(point):
+            return inf
+        fall = hessian.curvature_fall(point.theta + _STEADY * doubt * step.newton, _STEADY)
+        if fall <= _STEADY:
+            return doubt * max(1.0, fall / 2) * hessian.hidden_factor() * step.predicted
+        if schedule.fresh:
+            self.watch.at_creeping_step(schedule.objective, step)
+        else:
+            schedule.distrust()
+        return inf
+
+    def _by_partial_model(self, wanted: float, point: Point, step: Step) -> float:
+        """Check a model that may be old, or blind to single columns, against a fresh diagonal."""
+        schedule, objective = self.schedule, self.schedule.objective
+        backend, xp, penalty = objective.backend, objective.backend.xp, objective.penalty
+        self.watch.look_at_each_column(objective)
+        here = Diagonal(Request(objective, point.theta, 1.0, xp.float64))
+        steepest = penalty.steepest(point.theta, here.centred(point.gradient))
+        curvatures = here.of_data + penalty.ridge
+        plain = (
+            penalty.prox(point.theta - here.centred(point.gradient) / curvatures, 1 / curvatures)
+            - point.theta
+        )
+        gap = max(
+            schedule.doubt * step.predicted, -5 * backend.read(backend.dot(steepest, plain))[0]
+        )
+        far = here.uncentred(_STEPS_AHEAD * plain)
+        if gap <= wanted and not largest_move(objective, far) <= 1:
+            ahead = Diagonal(Request(objective, point.theta + far, 1.0, xp.float64))
+            (fall,) = backend.read(xp.max(curvatures / (ahead.of_data + penalty.ridge)))
+            gap = gap if fall <= _STEADY else inf
+        if not gap <= wanted and not schedule.fresh:
+            schedule.sharpen(point)
+        return gap
