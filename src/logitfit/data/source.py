@@ -130,7 +130,7 @@ class Source(ABC):
         narrow = replace(
             layout, n_columns=count, entries=layout.entries * count // layout.n_columns
         )
-        allowance = max(self.copy_allowance(), self.backend.costs.spare_bytes // 8)
+        allowance = max(self.copy_allowance(), self.backend.costs.spare_bytes // 16)
         return self.map(partial(_take_columns, indices), narrow).compact(allowance)
 
     def copy_allowance(self) -> float:
