@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+from benchmarks.timing import peak_bytes
 from logitfit import LogisticRegression
 from tests.reference import assert_keeps_promise, make
-from tests.test_resources import peak_bytes
 
 pytestmark = pytest.mark.usefixtures("small_machine")  # so that these streams do not fit in memory
 

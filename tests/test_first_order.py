@@ -155,3 +155,21 @@ def test_partial_fit_refuses_what_it_cannot_do_and_keeps_the_model():
         with pytest.raises(ValueError, match=message):
             model.partial_fit(*arguments)
     np.testing.assert_array_equal(model.coef_, before)
+
+
+@pytest.mark.parametrize(
+    "parameters", [{"l1_ratio": 1, "C": 0.003}, {"bounds": (0, None)}], ids=str
+)
+def test_exact_zeros_do_not_upset_the_intercept_of_uncentred_columns(parameters):
+    X, y = make(6000, 10, strength=0.7)
+    model = LogisticRegression(solver="sgd", random_state=0, **parameters).fit(X + 500, y)
+    truth = Truth(model, X + 500, y)
+    assert truth.value() < 1.01 * truth.least()
+
+
+def test_a_few_late_rows_do_not_spoil_a_fit_with_a_drifting_column():
+    X, y = make(100_000, 2)
+    X[:, 1] = np.arange(100_000)
+    model = LogisticRegression(random_state=0).fit(X, y)
+    before = log_loss(y, model.predict_proba(X))
+    assert log_loss(y, model.partial_fit(X[-50:], y[-50:]).predict_proba(X)) < 1.01 * before

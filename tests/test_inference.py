@@ -230,3 +230,8 @@ def test_firth_on_many_rows_solves_its_score_equations(separated):
     leverages = p * (1 - p) * np.einsum("ij,jk,ik->i", design, inverse, design)
     score = (y - p + leverages * (0.5 - p)) @ design
     assert score @ inverse @ score < 1e-12
+
+
+def test_a_cluster_whose_scores_cancel_still_counts():
+    X, y = np.repeat([[0.0], [1.0]], 4, axis=0), [0, 1, 0, 1, 0, 1, 1, 1]
+    assert "in 4 groups" in summary_of(X, y, cov="cluster", groups=np.arange(8) // 2).method

@@ -235,3 +235,16 @@ def with_first(array, value, dtype=float):
 def test_bad_input(changes, message):
     with pytest.raises(ValueError, match=message):
         LogisticRegression().fit(**({"X": X, "y": Y} | changes))
+
+
+def test_a_sparse_matrix_without_entries():
+    model = LogisticRegression().fit(sparse.csr_array((300, 400)), np.arange(300) < 100)
+    assert not model.coef_.any()
+    assert model.intercept_[0] == pytest.approx(np.log(0.5))
+
+
+def test_a_missing_value_in_a_column_of_objects():
+    frame = pd.DataFrame({"a": [1, pd.NA, 2], "b": 1.0})
+    with pytest.raises(ValueError, match=r"missing value.*'a'"):
+        LogisticRegression().fit(frame, [0, 1, 1])
+    assert frame["a"][1] is pd.NA

@@ -18,10 +18,12 @@ ROWS = st.lists(
 
 def assert_agree(name, place, arrays, **options):
     result = getattr(ours, name)(**{key: place(value) for key, value in arrays.items()}, **options)
+    true, predicted, *weights = arrays.values()
+    expected = getattr(theirs, name)(true, predicted, sample_weight=[*weights, None][0], **options)
     if not isinstance(result, float):
         assert result.device == place(np.zeros(1)).device
         result = to_numpy(result)
-    np.testing.assert_allclose(result, getattr(theirs, name)(**arrays, **options), rtol=1e-6)
+    np.testing.assert_allclose(result, expected, rtol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore:A single label was found")

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import linear_model
+from sklearn.datasets import load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 from logitfit import LogisticRegression
@@ -138,6 +139,14 @@ def test_an_outlier_does_not_fool_a_partial_hessian(monkeypatch, classes, parame
     X, y = make(2000, 30, classes)
     X[7, 0] = size
     assert_keeps_promise(LogisticRegression(**parameters).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_lasso_within_a_narrow_box_on_raw_columns(classes, l1_ratio):
+    X, y = load_wine(return_X_y=True)
+    y = np.minimum(y, classes - 1)
+    assert_keeps_promise(LogisticRegression(l1_ratio=l1_ratio, bounds=(-0.1, 0.1)).fit(X, y), X, y)
 
 
 def test_a_thousand_classes_need_no_oversized_matrix():

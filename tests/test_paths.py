@@ -137,3 +137,24 @@ def test_text_labels_split_as_scikit_learn_would_split_them():
 def test_bad_parameters(parameters, message):
     with pytest.raises(ValueError, match=message):
         LogisticRegressionCV(**parameters).fit(*make(30, 2))
+
+
+@pytest.mark.parametrize("weights", ["sample", "class"])
+def test_a_class_without_weight_is_in_no_fold(weights):
+    X, y = make(150, 3, 3)
+    splits = list(StratifiedKFold(3).split(X, y))
+    model = LogisticRegressionCV(
+        Cs=[1.0], cv=splits, scoring="roc_auc", class_weight={2: 0} if weights == "class" else None
+    )
+    model.fit(X, y, y != 2 if weights == "sample" else None)
+    train, test = (rows[y[rows] != 2] for rows in splits[0])
+    alone = LogisticRegression().fit(X[train], y[train])
+    assert model.scores_[0, 0, 0] == pytest.approx(get_scorer("roc_auc")(alone, X[test], y[test]))
+
+
+def test_a_plain_scorer_gets_rows_of_the_table_and_may_lack_weights():
+    X, y = make(60, 2)
+    model = LogisticRegressionCV(Cs=1, cv=2, scoring=lambda model, X, y: len(X["b"]))
+    with pytest.warns(UserWarning, match="takes no sample_weight"):
+        model.fit(pd.DataFrame(X, columns=["a", "b"]), y, np.arange(60.0))
+    assert model.scores_.ravel().tolist() == [30, 30]

@@ -1,9 +1,8 @@
 """Threads, processes and memory."""
 
 import multiprocessing
-import signal
 import threading
-import tracemalloc
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from benchmarks.timing import peak_bytes
 from logitfit import LogisticRegression, LogisticRegressionCV
 from logitfit.backends import NUMPY, threads
 from logitfit.data.source import Pass
@@ -25,15 +25,6 @@ def coefficients(**parameters):
 
 def blas_threads():
     return [library["num_threads"] for library in threadpool_info()]
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.fixture
@@ -127,10 +118,12 @@ def test_ctrl_c_stops_within_a_few_blocks(monkeypatch):
     blocks, on_block, before = [], Pass.on_block, blas_threads()
 
     def interrupting(job, block):
+        if None in blocks:
+            time.sleep(0.01)  # as a real block would, let the interrupted thread run
         blocks.append(block.n_rows)
         if len(blocks) > 100 and threading.current_thread() is threading.main_thread():
             blocks.append(None)
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
         return on_block(job, block)
 
     monkeypatch.setattr(Pass, "on_block", interrupting)

@@ -20,17 +20,22 @@ def default_grid(count: int) -> HostArray:
     return np.logspace(-4, 4, count)
 
 
-def automatic_grid(problem: Problem, l1_ratio: float, count: int, span: float) -> HostArray:
-    """Return values of C from the largest that zeroes every penalised coefficient, up by `span`."""
+def automatic_grid(
+    problem: Problem, l1_ratio: float, count: int, span: float
+) -> tuple[HostArray, Array | None]:
+    """Return values of C from the largest that zeroes every penalised coefficient, up by `span`.
+
+    Also return the optimum at the first, if it was found on the way.
+    """
     if l1_ratio == 0:
-        return default_grid(count)  # a ridge zeroes nothing
+        return default_grid(count), None  # a ridge zeroes nothing
     objective = replace(problem.objective, penalty=problem.penalty(_CRUSHING_C, 1.0))
     goal = replace(exact.goal_for(problem, objective), polish=1e-15, report=None)
     point = None if objective.penalty.any_free else exact.null_if_optimal(objective)
     point = point or exact.solve(objective, goal, objective.null()).point
     unit = problem.penalty(1.0, l1_ratio)
     if unit.lasso is None:
-        return default_grid(count)
+        return default_grid(count), None
     # With no lasso term to hold it, a column's pull is its gradient, where the bounds let it move.
     loose = replace(objective, penalty=replace(unit, lasso=0 * unit.lasso))
     pulls, strengths = (
@@ -39,12 +44,14 @@ def automatic_grid(problem: Problem, l1_ratio: float, count: int, span: float) -
     )
     steepest = np.max(pulls[strengths > 0] / strengths[strengths > 0], initial=0)
     if not steepest > 0:
-        return default_grid(count)
+        return default_grid(count), None
     margin = 1e-9 if problem.is_float64 else 1e-5  # for the rounding of the gradient
-    return np.geomspace(1, span, count) / steepest * (1 - margin)
+    return np.geomspace(1, span, count) / steepest * (1 - margin), point.theta
 
 
-def trace(problem: Problem, Cs: HostArray, l1_ratio: float) -> Iterator[tuple[int, Fit]]:
+def trace(
+    problem: Problem, Cs: HostArray, l1_ratio: float, start: Array | None = None
+) -> Iterator[tuple[int, Fit]]:
     """Yield each C's place and its fit, from the strongest penalty to the weakest."""
     objective = problem.objective
     history: list[tuple[float, Result]] = []
@@ -58,9 +65,10 @@ def trace(problem: Problem, Cs: HostArray, l1_ratio: float) -> Iterator[tuple[in
             result = exact.descend(objective, point, goal, last.heirloom, _extrapolate(history, C))
         else:
             objective = replace(objective, penalty=penalty)
-            result = exact.solve(objective, exact.goal_for(problem, objective))
-        history = [(C, replace(r, heirloom=None)) for C, r in history[-1:]]
-        history = [*history, (C, result)] if result.stop is Stop.CONVERGED else []
+            result, start = exact.solve(objective, exact.goal_for(problem, objective), start), None
+        # Only the newest result's Hessian and working set are of use, so the older ones are let go.
+        older = [(at, replace(earlier, heirloom=None)) for at, earlier in history[-1:]]
+        history = [*older, (C, result)] if result.stop is Stop.CONVERGED else []
         yield place, problem.fit_of(result, objective)
 
 

@@ -64,8 +64,10 @@ def is_sparse(data: Any) -> bool:
 
 
 def is_device_array(data: Any) -> bool:
-    """Say whether this is an array of a library other than NumPy."""
-    return not isinstance(data, np.ndarray | np.generic) and array_api_compat.is_array_api_obj(data)
+    """Say whether this is an array of a library other than NumPy and Dask."""
+    if isinstance(data, np.ndarray | np.generic) or array_api_compat.is_dask_array(data):
+        return False
+    return bool(array_api_compat.is_array_api_obj(data))
 
 
 def backend_of(data: Any, device: Any = None) -> Backend:

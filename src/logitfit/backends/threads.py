@@ -26,6 +26,14 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _set_blas_threads(counts: list[int]) -> None:
+    for blas, count in zip(_blas_libraries(), counts, strict=True):
+        if blas.get_num_threads() != count:
+            blas.set_num_threads(count)
+            # threadpoolctl 3.8 would now ignore every other thread, such as the one that restores.
+            getattr(blas, "clear_controlling_thread", lambda: None)()
+
+
 @cache
 def _cores() -> int:
     return int(joblib.cpu_count())  # heeds affinity and container quotas
@@ -45,8 +53,7 @@ class _Shared:
         with self.lock:
             if not self.callers:
                 self.blas_threads = [blas.get_num_threads() or 1 for blas in _blas_libraries()]
-                for blas in _blas_libraries():
-                    blas.set_num_threads(1)
+                _set_blas_threads([1] * len(self.blas_threads))
             self.callers[caller] = self.callers.get(caller, 0) + 1
 
     def leave(self) -> None:
@@ -59,8 +66,7 @@ class _Shared:
                 self.restore()
 
     def restore(self) -> None:
-        for blas, count in zip(_blas_libraries(), self.blas_threads, strict=True):
-            blas.set_num_threads(count)
+        _set_blas_threads(self.blas_threads)
 
     def helpers(self, n_jobs: int | None) -> int:
         """Return how many threads may join the caller's."""

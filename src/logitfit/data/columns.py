@@ -25,11 +25,15 @@ class NonFiniteError(ValueError):
 
 @dataclass(frozen=True)
 class Frame:
-    """Columns are computed on as (X - shift) / scale. `centre` is roughly their mean then."""
+    """Columns are computed on as (X - shift) / scale. `centre` is roughly their mean then.
+
+    `spread` is roughly the standard deviation of the columns of X.
+    """
 
     shift: Array | None
     scale: Array | None
     centre: Array
+    spread: Array
 
 
 def _glimpse(block: Block) -> Results:
@@ -69,7 +73,7 @@ def survey(source: Source, *, rescale: bool = True) -> Frame:
         # A power of two divides exactly.
         scale = xp.where(extreme & xp.isfinite(spread), 2.0 ** xp.floor(xp.log2(spread)), 1.0)
         centre = centre / scale
-    return Frame(shift, scale, centre)
+    return Frame(shift, scale, centre, spread)
 
 
 def weights_row(block: Block) -> Array:

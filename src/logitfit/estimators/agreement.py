@@ -7,7 +7,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from logitfit.backends import NUMPY, Array, Backend, backend_of, is_device_array, to_numpy
-from logitfit.estimators import inputs, labels
+from logitfit.estimators import inputs, labels, partitions
 from logitfit.fitting.settings import HostArray
 
 P = ParamSpec("P")
@@ -24,7 +24,7 @@ class Encoded:
     @classmethod
     def of(cls, y: Any, name: str, backend: Backend) -> "Encoded":
         """Check and encode labels, and bring their numbers to a backend."""
-        y = labels.check_labels(y, "A metric", name, warn=False)
+        y = labels.check_labels(partitions.computed(y), "A metric", name, warn=False)
         if not y.shape[0]:
             raise ValueError(f"Found empty input array: {name} needs at least 1 sample.")
         classes, codes = labels.encode(y)
@@ -62,7 +62,7 @@ def weights_for(sample_weight: Any, n_rows: int, backend: Backend) -> Array | No
     """Return checked weights, or None."""
     if sample_weight is None:
         return None
-    weights, most = inputs.check_weights(sample_weight, n_rows, backend)
+    weights, most = inputs.check_weights(partitions.computed(sample_weight), n_rows, backend)
     if not most:
         raise ValueError("Sample weights must contain at least one non-zero number.")
     return weights

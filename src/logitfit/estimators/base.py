@@ -206,9 +206,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the accuracy."""
-        return accuracy(
-            *map(partitions.computed, (y, self.predict(X, offset=offset), sample_weight))
-        )
+        return accuracy(y, self.predict(X, offset=offset), sample_weight)
 
     def sparsify(self) -> Self:
         """Store `coef_` as a SciPy sparse matrix."""

@@ -87,6 +87,7 @@ class Batches:
 
     def _block(self, batch: tuple[Any, ...], backend: Backend, start: int) -> Block:
         X, y, weights, offset = batch
+        inputs.check_length("y", y.shape[0], X.shape[0])
         classes, codes = labels.encode(y)
         self.label_types.add(classes.dtype)
         table = [self.codes.setdefault(label, len(self.codes)) for label in classes.tolist()]

@@ -1,5 +1,6 @@
 """Chooses the penalty by cross-validation."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -154,6 +155,12 @@ class LogisticRegressionCV(LinearClassifier):
     def _fit(self, data: Labelled, X: Any, groups: Any) -> None:
         settings = parameters.settings_from(vars(self) | {"penalty": "auto"}, self.n_features_in_)
         whole, folds = data.weighted(self.class_weight), self._folds(data, groups)
+        class_weight = self.class_weight
+        if len(whole.classes) < len(data.classes):  # the folds must lack the same classes
+            kept = whole.classes.tolist()
+            data = data.weighted({label: label in kept for label in data.classes.tolist()})
+            if isinstance(class_weight, Mapping):
+                class_weight = {label: class_weight.get(label, 1) for label in kept}
         self.scores_ = np.empty((len(folds), len(self.l1_ratios_), len(self.Cs_)))
         with Progress(self.verbose, "cross-validation", self.scores_.size + 1) as progress:
             settings = replace(settings, report=progress.report)
@@ -161,7 +168,7 @@ class LogisticRegressionCV(LinearClassifier):
                 fold = Fold(data, train, test)
                 score = fold.scorer(self.scoring, X, self._names)
                 for place, model, fit in fold.models(
-                    settings, self.class_weight, self.l1_ratios_, self.Cs_
+                    settings, class_weight, self.l1_ratios_, self.Cs_
                 ):
                     if fit is not None:
                         context = f"In fold {index}, at C={self.Cs_[place[1]]:g}: "

@@ -1,5 +1,7 @@
 """Trains and scores the folds of a cross-validation, on one copy of the data."""
 
+import inspect
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,13 +9,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.metrics import get_scorer
-from sklearn.utils import _safe_indexing  # public, despite its name
 
 from logitfit import path, prediction
 from logitfit.backends import to_numpy
-from logitfit.data import Block, MemorySource
+from logitfit.data import Block, MemorySource, Sparse
 from logitfit.data.training import TrainingSet, class_totals
-from logitfit.estimators import labels
+from logitfit.estimators import frames, labels
 from logitfit.estimators.intake import Labelled
 from logitfit.estimators.logistic import LogisticRegression
 from logitfit.fitting import Fit, Model, Settings
@@ -88,6 +89,8 @@ class Fold:
         rows, classes = self.held_out, self.data.classes
         codes = to_numpy(rows.labels)
         weights = None if rows.weights is None else to_numpy(rows.weights).astype(float)
+        if weights is not None and not weights.any():
+            return lambda model: np.nan
         if scoring == "neg_log_loss":
             # scikit-learn's scorer refuses a fold that lacks a class, and takes longer than a fit.
             def log_likelihood(model: Model) -> float:
@@ -104,6 +107,7 @@ class Fold:
         )
         if rows.offset is None and not type(scorer).__module__.startswith("sklearn."):
             X_test = _held_out_features(X, self.test, rows)
+            extra = _if_accepted(scorer, extra)
             return lambda model: float(
                 scorer(_estimator(model, classes, names), X_test, classes[codes], **extra)
             )
@@ -138,10 +142,19 @@ class Fold:
         return on_margins
 
 
+def _if_accepted(scorer: Callable[..., float], extra: dict[str, Any]) -> dict[str, Any]:
+    try:
+        inspect.signature(scorer).bind_partial(**extra)
+    except TypeError:
+        warnings.warn("The scorer takes no sample_weight, so scores are unweighted.", stacklevel=6)
+        return {}
+    return extra
+
+
 def _held_out_features(X: Any, test: HostArray, rows: Block) -> Any:
-    if rows.X.is_sparse:
-        return rows.X.csr  # type: ignore[union-attr]
-    return _safe_indexing(X, test) if hasattr(X, "columns") else rows.X.to_dense()
+    if (frame := frames.as_frame(X)) is not None:
+        return frames.native(getattr(frame, "iloc", frame)[test])
+    return rows.X.csr if isinstance(rows.X, Sparse) else rows.X.to_dense()
 
 
 def _estimator(model: Model, classes: HostArray, names: Any) -> LogisticRegression:

@@ -36,6 +36,10 @@ def _pandas_values(frame: Any) -> Any:
                 "empty",
             }:
                 raise _refuse(name, dtype, inferred.startswith(("date", "time", "period")))
+            frame = frame.copy(deep=False)
+            frame.isetitem(
+                position, column.astype(object).where(column.notna(), np.nan).astype(float)
+            )
     if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
         return frame.sparse.to_coo()
     if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind != "O":

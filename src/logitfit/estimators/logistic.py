@@ -193,10 +193,11 @@ class LogisticRegression(LinearClassifier):
             )
         messages.warn_unless_optimal(fit, settings, self._names)
         self._keep(fit, data.classes)
-        self._online = first_order.after_fit(fit.model, data.training)
+        self._online = first_order.after_fit(fit, data.training)
 
     def _earlier_model(self, data: Labelled) -> fitting.Model | None:
         """Return the fitted model, if it has the same classes and number of features."""
-        if "coef_" not in self.__dict__ or self.coef_.shape[1] != self.n_features_in_:
-            return None
-        return self._model() if np.array_equal(self.classes_, data.classes) else None
+        n_classes, known = len(data.classes), vars(self)
+        shape = (1 if n_classes == 2 else n_classes, self.n_features_in_)
+        same_classes = np.array_equal(known.get("classes_", data.classes), data.classes)
+        return self._model() if same_classes and np.shape(known.get("coef_", ())) == shape else None

@@ -92,16 +92,16 @@ def regularization_path(  # noqa: PLR0913
         settings = replace(
             parameters.settings_from(vars(model), n_features), report=progress.report
         )
-        problem = Problem(data.training, settings)
+        problem, start = Problem(data.training, settings), None
         if isinstance(grid, int):
             span = span or (100 if n_features > data.training.source.layout.n_rows else 10_000)
-            grid = path.automatic_grid(problem, settings.l1_ratio, count, span)
+            grid, start = path.automatic_grid(problem, settings.l1_ratio, count, span)
         n_scores = problem.objective.shape[0]
         arrays = np.zeros((count, n_scores, n_features)), np.zeros((count, n_scores))
         result = RegularizationPath(
             grid, *arrays, np.zeros(count, bool), np.zeros(count), data.classes, model._names
         )
-        for place, fit in path.trace(problem, grid, settings.l1_ratio):
+        for place, fit in path.trace(problem, grid, settings.l1_ratio, start):
             messages.warn_unless_optimal(fit, settings, model._names, f"At C={grid[place]:g}: ")
             result.coefs[place], result.intercepts[place] = fit.model.coef, fit.model.intercept
             result.converged[place], result.n_passes[place] = (

@@ -53,7 +53,9 @@ def _epoch(problem: Problem, state: stochastic.State, total_weight: float, seed:
         descent.step(state, batch)
     theta, xp = state.average, objective.backend.xp
     if not objective.penalty.smooth:  # an average has no exact zeros
-        theta = objective.penalty.clip(xp.where(state.theta == 0, 0.0, theta))
+        theta = descent.moved_to(
+            theta, objective.penalty.clip(xp.where(state.theta == 0, 0.0, theta))
+        )
     point = objective.evaluate(theta)
     if isfinite(point.value + point.slope):
         return Result(point, Stop.MAX_ITER, [point.value])
@@ -99,10 +101,10 @@ class Online:
     moments: Moments | None
 
 
-def after_fit(model: Model, training: TrainingSet) -> Online:
+def after_fit(fit: Fit, training: TrainingSet) -> Online:
     """Return the state in which `update` gives a fitted model the weight of its rows."""
     n_rows = training.source.layout.n_rows
-    return Online(model, n_rows // 64, n_rows * training.weight_unit, None)
+    return Online(fit.model, n_rows // 64, n_rows * training.weight_unit, fit.moments)
 
 
 def update(

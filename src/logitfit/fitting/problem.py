@@ -30,7 +30,7 @@ class Problem:
     origin: HostArray | float
     scale: HostArray | float
     spread: HostArray | float
-    moments: Moments | None
+    moments: Moments
     moments_in_frame: tuple[Array, Array] | None
 
     def __init__(
@@ -55,10 +55,12 @@ class Problem:
         # What the intercept absorbs, in the user's units. The rest of the shift is the anchor.
         self.origin = shift if settings.fit_intercept and not plain else 0.0
         self.spread = 1 / self.scale  # each column's unit of penalty, in the frame
-        self.moments, self.moments_in_frame = None, None
+        weight, mean = source.layout.n_rows * training.weight_unit, to_numpy(centre) * self.scale
+        self.moments = Moments(weight, mean + shift, to_numpy(frame.spread) ** 2)
+        self.moments_in_frame = None
         if settings.standardize or (settings.solver == "sgd" and not plain):
             self.moments = self._moments(source, shift, earlier)
-        if settings.standardize and self.moments:
+        if settings.standardize:
             self.spread = np.sqrt(np.where(self.moments.variance > 0, self.moments.variance, 1.0))
             if plain:
                 self.origin = self.moments.mean if settings.fit_intercept else 0.0
@@ -167,5 +169,11 @@ class Problem:
         curve = np.array(result.values) / source.layout.n_rows
         gap = result.gap / max(result.point.value, 1e-300)
         return Fit(
-            self.model(result.point.theta, objective), result.stop, curve, passes, gap, separating
+            self.model(result.point.theta, objective),
+            result.stop,
+            curve,
+            passes,
+            gap,
+            self.moments,
+            separating,
         )

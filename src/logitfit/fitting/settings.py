@@ -63,4 +63,5 @@ class Fit:
     loss_curve: HostArray
     n_passes: float
     relative_gap: float
+    moments: Moments  # of the columns; rough, unless the fit needed them
     separating: HostArray | None = None  # the indices of the columns responsible

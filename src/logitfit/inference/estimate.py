@@ -160,7 +160,7 @@ class _Analysis:
             raise ValueError(
                 f"The model is not at the optimum of this data: it is {distance:.2g} standard "
                 "errors away. Pass the X, y, sample_weight and offset that it was fitted on, or "
-                "refit it."
+                "refit it with solver='auto'."
             )
         return inverse / self.unit
 
@@ -179,7 +179,8 @@ class _Analysis:
         self, hessian: Joint, centred_cov: Array, loss: float, method: str, level: float
     ) -> Summary:
         model, intercept = self.model, self.objective.intercept
-        coef = np.column_stack([model.intercept_, model.coef_]) if intercept else model.coef_.copy()
+        slopes = model._model().coef
+        coef = np.column_stack([model.intercept_, slopes]) if intercept else slopes.copy()
         coef = coef[0] if len(coef) == 1 else coef[1:] - coef[0]
         to_terms = np.kron(np.eye(len(model.classes_) - 1), self._to_terms(hessian.centre))
         cov = to_terms @ to_numpy(centred_cov) @ to_terms.T
@@ -235,7 +236,7 @@ class _Analysis:
         inputs.check_length("groups", len(groups), self.objective.source.layout.n_rows)
         try:
             names, codes = np.unique(groups.ravel(), return_inverse=True)
-            missing = any(name is None or name != name for name in names[[0, -1]])  # noqa: PLR0124
+            missing = any(name is None or name != name for name in names.tolist())  # noqa: PLR0124
         except TypeError:
             missing = True
         if missing:

@@ -4,6 +4,7 @@ from functools import partial
 
 from logitfit.backends import Array
 from logitfit.data import Block
+from logitfit.data.columns import weights_row
 from logitfit.data.source import Results
 from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective
@@ -57,7 +58,7 @@ def score_products(hessian: Joint) -> Array:
 
 
 def _group_sums(loss: Loss, affine: Affine, centre: Array, groups: Array, block: Block) -> Results:
-    """Return a block's groups, and for each the sum of s_i r_i (x) (x_i - centre, 1)."""
+    """Return a block's groups, with each one's sum of s_i r_i (x) (x_i - centre, 1) and size."""
     backend, xp = loss.backend, loss.backend.xp
     own = groups[block.start : block.start + block.n_rows]
     order = xp.argsort(own)
@@ -65,6 +66,8 @@ def _group_sums(loss: Loss, affine: Affine, centre: Array, groups: Array, block:
     residuals = block.weigh(loss.loss_and_residual(affine.margins(block), block.labels)[1])
     rows = xp.concat([block.X.to_dense() - centre, backend.full((block.n_rows, 1), 1)], axis=1)
     scores = xp.reshape(residuals.T[:, :, None] * rows[:, None, :], (block.n_rows, -1))
+    counted = xp.astype(weights_row(block).T > 0, xp.float64)
+    scores = xp.concat([scores, counted], axis=1)
     (last,) = xp.nonzero(xp.concat([own[1:] != own[:-1], backend.full(1, True, xp.bool)]))
     running = xp.take(xp.cumulative_sum(scores, axis=0), last, axis=0)
     return xp.take(own, last), xp.concat([running[:1, :], running[1:, :] - running[:-1, :]])
@@ -94,7 +97,7 @@ def cluster_products(hessian: Joint, groups: Array, n_groups: int) -> tuple[Arra
         on_block, n_scores * width // 4 + 1, partial(_add_groups, loss, n_groups)
     )
     sums = _spread_out(loss, n_groups, results)
-    (count,) = backend.read(backend.total(xp.any(sums != 0, axis=1)))
+    sums, (count,) = sums[:, :-1], backend.read(backend.total(sums[:, -1] > 0))
     return hessian.in_parameters(
         xp.reshape(backend.gram(sums), (n_scores, width, n_scores, width))
     ), int(count)

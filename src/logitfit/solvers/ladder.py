@@ -82,7 +82,7 @@ def ladder(objective: Objective) -> list[Rung]:
         rungs = []  # without a ridge, only the whole Hessian can vouch for an answer
     if size**2 < most_entries:
         fraction = _LEAST_DRAWS * size / layout.n_rows
-        fraction = max(fraction, 0.3 * one_pass / layout.gram_seconds(backend, n_scores))
+        fraction = max(fraction, 0.3 * one_pass / (layout.gram_seconds(backend, n_scores) + 1e-12))
         exact = joint_rung(objective, 1.0)
         while (
             fraction < 0.4

@@ -63,13 +63,26 @@ class _Model:
         candidates = clip(backend, theta + shortest**self.powers * step, low, high)
         self._move_to_best(xp.concat([candidates, theta[None, ...]]))
         solved = ~xp.any(blocked)
-        at_edge = blocked & ((self.theta == low) | (self.theta == high))
+        at_edge = blocked & (self.theta == xp.where(step > 0, high, low))
         # If only rounding keeps the model from falling, bar every blocked entry.
         self.barred = ~solved & (~movable | xp.where(xp.any(at_edge), at_edge, blocked))
         optimal = ~xp.any((self.steepest != 0) & ~movable)
         slowing = self.value - self.value_when_solved >= _SMALL_SHARE * self.value
         self.done = self.done | (solved & (optimal | slowing))
         self.value_when_solved = xp.where(solved, self.value, self.value_when_solved)
+
+    def gain_left(self) -> Array:
+        """Return the most that moving one entry would still gain, which a solved model lacks."""
+        xp, hessian = self.backend.xp, self.hessian
+        diagonal = xp.reshape(xp.linalg.diagonal(hessian.matrix) + hessian.ridge, self.theta.shape)
+        _, low, high = self.penalty.face(self.theta, self.steepest)
+        step = clip(
+            self.backend,
+            -self.steepest / (xp.abs(diagonal) + 1e-100),
+            low - self.theta,
+            high - self.theta,
+        )
+        return -0.5 * xp.min(self.steepest * step)
 
 
 def propose(objective: Objective, hessian: Joint, point: Point) -> Step:
@@ -84,7 +97,7 @@ def propose(objective: Objective, hessian: Joint, point: Point) -> Step:
     step = model.theta - point.theta
     lasso_slope = backend.total(objective.penalty.lasso_change(point.theta, step))
     slope, lasso_slope, value = backend.read(
-        backend.dot(model.start_gradient, step), lasso_slope, model.value
+        backend.dot(model.start_gradient, step), lasso_slope, model.value - model.gain_left()
     )
     # An unfinished solve says nothing about the gap.
     predicted = -value if done else max(-value, 1e-3 * point.value)

@@ -47,6 +47,7 @@ class Schedule:
         self.hessian, self.doubt = hessian, doubt
         self.fresh = fresh  # built at the current point
         self.value = point.value
+        self.due: Rung | None = None  # to be built at the next point
         self.gaps: list[float] = []  # the least predicted so far, at each point since
 
     def _adopt(self, point: Point, heirloom: Heirloom) -> bool:
@@ -129,8 +130,8 @@ class Schedule:
             outdated |= rung.build < rung.step and self.value > (1 + 1e-7) * point.value
         else:
             outdated = self.value > 2 * point.value and rung.build < steps * rung.step * 0.7
-        if outdated:
-            self._build(point, rung, self.hessian)
+        if outdated or self.due:
+            self._build(point, self.due or rung, self.hessian)
 
     def distrust(self) -> None:
         """Note that the curvature has changed too much for the model to vouch for a gap."""
@@ -190,6 +191,9 @@ class Schedule:
             return False
         if not self.objective.penalty.smooth and _needs_float64(self.hessian):
             self.dtype = self.objective.backend.xp.float64  # a face's rounding shows only after use
+        if self.objective.backend.costs.rounds_per_read > 1 and self.doubt < inf:
+            self.due = best  # where waiting is dear, the step that was waited for is taken first
+            return False
         self._build(point, best, self.hessian)
         return True
 

@@ -84,6 +84,10 @@ class Descent:
             state.theta - state.average
         )
 
+    def moved_to(self, theta: Array, target: Array) -> Array:
+        """Return the target's coefficients, with an intercept that keeps theta's mean margin."""
+        return target if self.rate is not None else theta + self._uncentred(target - theta)
+
     def _uncentred(self, step: Array) -> Array:
         if self.objective.intercept:
             step[:, -1] -= self.objective.backend.xp.vecdot(step, self.mean)
