@@ -87,7 +87,6 @@ class ClusterSource(Source):
         )
 
     def run(self, job: Pass) -> Results:
-        self.meter.rounds += 1
         return reduce(job.combine, self.client.gather(self._on_each(_run, job)))
 
     def map(self, function: Callable[[Block], Block], layout: Layout | None = None) -> Source:

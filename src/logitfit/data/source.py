@@ -24,7 +24,6 @@ class Meter:
 
     entries: float = 0
     per_pass: int = 0  # in all the data
-    rounds: int = 0  # of messages to a cluster
 
 
 @dataclass(frozen=True, slots=True)

@@ -200,9 +200,7 @@ def on_cluster(
     )
     finish = partial(on_worker, backend, _final_shard, numbers, layout.dtype)
     shards = [(worker, submit(client, worker, finish, shard)) for worker, shard in surveyed]
-    source = ClusterSource(
-        client, shards, backend, layout, Meter(per_pass=layout.entries, rounds=1)
-    )
+    source = ClusterSource(client, shards, backend, layout, Meter(per_pass=layout.entries))
     return Labelled(TrainingSet(source, totals), classes)
 
 

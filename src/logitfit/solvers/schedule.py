@@ -126,8 +126,9 @@ class Schedule:
         rung, steps = self.rung, len(self.gaps)
         if rung.kind is Joint:
             outdated = self.value > 1.15 * point.value and rung.build < (1 + steps) * rung.step
-            # Where a Hessian costs less than a step, plain Newton is fastest until the very end.
-            outdated |= rung.build < rung.step and self.value > (1 + 1e-7) * point.value
+            # Where the time goes on calls and not on rows, plain Newton is fastest until the end.
+            tiny = rung.build < rung.step < 1000 * self.objective.backend.costs.call
+            outdated |= tiny and self.value > (1 + 1e-7) * point.value
         else:
             outdated = self.value > 2 * point.value and rung.build < steps * rung.step * 0.7
         if outdated or self.due:
