@@ -12,6 +12,7 @@ from logitfit import LogisticRegression
 from logitfit.backends import Backend, base
 from logitfit.data.source import Pass
 from logitfit.objective import Objective
+from logitfit.objective.packed import Packed
 from logitfit.solvers import proximal_newton, quasi_newton, stochastic
 from tests.reference import assert_keeps_promise, make
 
@@ -124,6 +125,7 @@ def test_nothing_slow_happens_in_a_pass_or_an_inner_loop(place, spy, solver, pen
 def test_a_smooth_iteration_reads_at_most_three_times(place, spy, solver, p, classes):
     X, y = make(3000, p, classes, rho=0.8, strength=4)
     spy.watch(Objective, "evaluate", "evaluate")
+    spy.watch(Packed, "evaluate", "evaluate")
 
     def counts(steps):
         spy.reads.clear(), spy.calls.clear()

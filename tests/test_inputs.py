@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse
@@ -15,6 +14,14 @@ X, Y = make(20_000, 4)
 X = np.round(X * 3 + 15).clip(0)
 CLEAN = LogisticRegression(tol=1e-15).fit(X, Y)
 NAMES = ["age", "size", "rate", "count"]
+
+
+def polars():
+    return pytest.importorskip("polars")  # a GPU machine without it still runs the other tests
+
+
+def polars_frame(columns):
+    return polars().DataFrame(columns)
 
 
 def read_only(array):
@@ -70,7 +77,7 @@ def test_boolean_and_half_precision_columns():
 
 TABLES = {
     "pandas": lambda columns: pd.DataFrame(columns).convert_dtypes(),
-    "polars": pl.DataFrame,
+    "polars": polars_frame,
     "pyarrow": pa.table,
     "record batch": pa.record_batch,
 }
@@ -127,12 +134,12 @@ TEXT = np.array(["no", "yes"])[Y]
         list,
         tuple,
         pd.Series,
-        pl.Series,
+        lambda y: polars().Series(y),
         pa.array,
         pd.Categorical,
         lambda y: y.astype(object),
         lambda y: pd.Series(y, dtype="category"),
-        lambda y: pl.Series(y).cast(pl.Categorical),
+        lambda y: polars().Series(y).cast(polars().Categorical),
         lambda y: pa.chunked_array([y]).dictionary_encode(),
         lambda y: y.astype(np.dtypes.StringDType()),
     ],
@@ -151,7 +158,7 @@ def test_nullable_labels_and_weights(dtype):
     np.testing.assert_allclose(model.coef_, CLEAN.coef_, atol=1e-7)
 
 
-@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("form", [pd.DataFrame, polars_frame, pa.table])
 def test_y_as_a_one_column_table(form):
     with pytest.warns(DataConversionWarning):
         model = LogisticRegression(tol=1e-15).fit(X, form({"y": TEXT}))

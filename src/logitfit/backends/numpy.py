@@ -17,6 +17,11 @@ from logitfit.backends.base import CPU, Array, Backend, Costs, DType, Item, Tota
 # `@` keeps the GIL unless its result has more entries than this. `np.dot` always lets it go, but
 # copies an operand that is not contiguous, such as some rows of a Fortran-ordered array.
 _GIL_THRESHOLD = 500
+_SHORT_ROW = 12  # NumPy's loops along rows this short spend their time on starting
+
+# glibc hands freed memory back to the system once it exceeds twice the largest array freed so far.
+# Without this, each block's temporaries would be paged in anew, which can double a fit's time.
+np.empty(1 << 24, np.uint8)
 
 
 class LapackTriangle:
@@ -116,8 +121,11 @@ class NumpyBackend(Backend):
 
     def scaled_rows(self, matrix: Array, centre: Array, factors: Array) -> Array:
         # Casting first is faster, and is safe because no column's mean dwarfs its spread.
-        rows = matrix.astype(factors.dtype)
+        narrow = matrix.shape[1] <= _SHORT_ROW
+        rows = matrix.astype(factors.dtype, order="F" if narrow else "K")
         rows -= centre.astype(factors.dtype)
+        if len(factors) > 1 and narrow:
+            return (factors[:, None, :] * rows.T).reshape(-1, len(rows)).T
         if len(factors) > 1:
             return np.einsum("ji,ip->ijp", factors, rows, order="C").reshape(len(rows), -1)
         rows *= factors.T

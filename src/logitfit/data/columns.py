@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from math import isfinite
 
 from logitfit.backends import Array, to_numpy
 from logitfit.data.block import Block, Matrix
@@ -65,7 +66,9 @@ def survey(source: Source, *, rescale: bool = True) -> Frame:
     _, first, away, spread = preview.sum_large(_glimpse, preview.layout.n_rows, _heavier, reads=0)
     dwarfed = xp.abs(first) > _DWARFS[backend.itemsize(source.layout.dtype)] * spread
     extreme = (spread > _EXTREME) | ((spread < 1 / _EXTREME) & (spread > 0))
-    n_dwarfed, n_extreme = backend.read(backend.total(dwarfed), backend.total(extreme))
+    n_dwarfed, n_extreme, size = backend.read(*map(backend.total, (dwarfed, extreme, spread)))
+    if not isfinite(size):
+        check_finite(source)
     shift, scale, centre = None, None, first + away
     if n_dwarfed:
         shift, centre = xp.where(dwarfed, first, 0.0), xp.where(dwarfed, away, centre)

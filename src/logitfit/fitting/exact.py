@@ -1,6 +1,8 @@
 """The default solver's plan: find a good start cheaply, then minimise to the promised gap."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import inf, isfinite
 
 from logitfit.backends import Array
@@ -8,7 +10,8 @@ from logitfit.fitting import row_space
 from logitfit.fitting.problem import Problem
 from logitfit.fitting.warm_up import warm_up
 from logitfit.objective import Objective, Point
-from logitfit.solvers import newton, working_set
+from logitfit.objective.packed import Packed
+from logitfit.solvers import newton, plain_newton, working_set
 from logitfit.solvers.ladder import affords_exact_hessian
 from logitfit.solvers.result import (
     PROMISED_ABSOLUTE_GAP,
@@ -83,6 +86,27 @@ def _no_worse_than_null(objective: Objective, theta: Array) -> Point:
     return point if isfinite(point.slope) and point.value < null.value else null
 
 
+def _in_turn(first: Result, second: Callable[[Point, Goal], Result], goal: Goal) -> Result:
+    """Return the first result if it is the optimum, or else go on from it with the steps left."""
+    if first.stop is Stop.CONVERGED:
+        return first
+    result = second(first.point, replace(goal, max_iter=goal.max_iter - len(first.values)))
+    return replace(result, values=(first.values + result.values)[: goal.max_iter])
+
+
+def _by_row_space(objective: Objective, point: Point, goal: Goal) -> Result:
+    values: list[float] = []
+    if among_rows := row_space.solve_among_rows(objective, goal, solve):
+        found = objective.evaluate(among_rows[0])
+        if found.value < point.value:
+            values = [value for value in among_rows[1][:-1] if value < point.value]
+            point = found
+    # The answer is checked on the data itself, and mended if rounding has spoilt it.
+    rest = replace(goal, max_iter=max(1, goal.max_iter - len(values)))
+    result = newton.minimise(objective, point, rest)
+    return replace(result, values=values + result.values)
+
+
 def descend(
     objective: Objective,
     point: Point,
@@ -93,29 +117,20 @@ def descend(
     """Minimise from an evaluated point, or from a guess if that proves better."""
     if not objective.penalty.smooth:
         return working_set.minimise(objective, point, goal, earlier, guess)
+    if plain_newton.suits(objective):
+        packed = Packed(objective)
+        first = plain_newton.minimise(packed, better_of(packed, point, guess), goal)
+        return _in_turn(first, partial(newton.minimise, objective), goal)
     point = better_of(objective, point, guess)
     heirloom = earlier if isinstance(earlier, Heirloom) else None
     passes = row_space.cost_in_passes(objective)
     if passes >= goal.max_iter:
         return newton.minimise(objective, point, goal, heirloom)
-    values: list[float] = []
-    if passes > _FEW_PASSES:
-        # Ordinary steps get as long as the change of basis would take, and often need less.
-        result = newton.minimise(objective, point, replace(goal, max_iter=int(passes)), heirloom)
-        if result.stop is Stop.CONVERGED:
-            return result
-        point, values = result.point, result.values
-    goal = replace(goal, max_iter=goal.max_iter - len(values))
-    if among_rows := row_space.solve_among_rows(objective, goal, solve):
-        found = objective.evaluate(among_rows[0])
-        if found.value < point.value:
-            values += [value for value in among_rows[1][:-1] if value < point.value]
-            point = found
-    # The answer is checked on the data itself, and mended if rounding has spoilt it.
-    result = newton.minimise(
-        objective, point, replace(goal, max_iter=max(1, goal.max_iter - len(values)))
-    )
-    return replace(result, values=values + result.values)
+    if passes <= _FEW_PASSES:
+        return _by_row_space(objective, point, goal)
+    # Ordinary steps get as long as the change of basis would take, and often need less.
+    first = newton.minimise(objective, point, replace(goal, max_iter=int(passes)), heirloom)
+    return _in_turn(first, partial(_by_row_space, objective), goal)
 
 
 def _solve_from(

@@ -24,7 +24,7 @@ def _sample_sizes(objective: Objective) -> list[int]:
     least = max(_ROWS_PER_COLUMN * width * max(4, n_scores) // 4, 1000)
     most = objective.source.most_sampled_rows()
     # A pass that is hardly more than its fixed costs cannot be made cheaper.
-    fixed = 300 * objective.backend.costs.call + 2 * objective.source.preview.pass_overhead()
+    fixed = 100 * objective.backend.costs.call + 2 * objective.source.preview.pass_overhead()
     row_seconds, sizes = objective.pass_seconds() / n_rows, [n_rows]
     while sizes[0] * row_seconds > fixed and least <= min(most, sizes[0] / 6):
         sizes.insert(0, min(most, max(least, sizes[0] // _GROWTH)))
@@ -61,9 +61,16 @@ def warm_up(
         sampling_gap = 0.5 * objective.shape[0] * objective.shape[1] * boost
         goal = Goal(relative=0.02, absolute=0.5 * sampling_gap, max_iter=30, rough=True)
         result = solve(smaller, goal, theta, heirloom)
-        theta, heirloom = result.point.theta, None
-        if isinstance(result.heirloom, Heirloom):
-            heirloom = replace(result.heirloom, only_a_guide=True)
-        if heirloom and not any_rare:
-            heirloom = bequeath(smaller, result.point, heirloom, first_rung(objective), boost)
+        theta, guide = result.point.theta, result.heirloom
+        heirloom = (
+            bequeath(
+                smaller,
+                result.point,
+                replace(guide, only_a_guide=True) if isinstance(guide, Heirloom) else None,
+                None if any_rare else first_rung(objective),
+                boost,
+            )
+            if guide is None or isinstance(guide, Heirloom)
+            else None
+        )
     return theta, heirloom

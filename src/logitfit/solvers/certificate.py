@@ -7,7 +7,8 @@ and melts away as they move. So the curvature is looked at again, well beyond th
 
 from math import inf
 
-from logitfit.objective import Point
+from logitfit.backends import Array
+from logitfit.objective import Objective, Point
 from logitfit.objective.gram import largest_move
 from logitfit.objective.hessians import Diagonal, Joint, Request
 from logitfit.solvers.line_search import Step
@@ -18,6 +19,26 @@ from logitfit.solvers.separation_watch import SeparationWatch
 # was built, nor would on a step this many times as long as the longest that may remain.
 _STEADY = 8.0
 _STEPS_AHEAD = 4.0  # at which a partial model is checked
+
+
+def ridge_bound(
+    objective: Objective, steepest: Array, means: Array | None, totals: Array
+) -> list[Array]:
+    """Bound the gap by strong convexity, F - F* <= |g|^2 / (2 ridge), if every column has a ridge.
+
+    The intercept has none, so it is eliminated by each class's total curvature and the columns'
+    means under it (None if they are zero), with room for those having changed.
+    """
+    backend, ridge = objective.backend, objective.penalty.ridge
+    if not objective.penalty.all_ridged:
+        return []
+    if not objective.intercept:
+        return [0.5 * backend.dot(steepest, steepest / ridge)]
+    by_coef, by_intercept = steepest[:, :-1], steepest[:, -1:]
+    if means is not None:
+        by_coef = by_coef - by_intercept * means
+    of_intercept = backend.dot(by_intercept, by_intercept / totals)
+    return [0.5 * backend.dot(by_coef, by_coef / ridge[:-1]) + 10 * of_intercept]
 
 
 class Certificate:
@@ -32,7 +53,7 @@ class Certificate:
         self.gap = min(self.gap, step.bound)
         if self.gap <= wanted or not schedule.doubt * step.predicted <= wanted:
             return self.gap <= wanted
-        if not insist and step.bound * schedule.rate() < wanted:
+        if not insist and 10 * step.bound * schedule.rate() < wanted:
             return False  # one more step gives the ridge's bound, at the price of a check
         if isinstance(hessian, Joint):
             self.gap = min(self.gap, self._by_whole_hessian(hessian, point, step))

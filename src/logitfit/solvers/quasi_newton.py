@@ -7,6 +7,7 @@ from logitfit.backends import Array
 from logitfit.objective import Objective, Point
 from logitfit.objective.hessians import Diagonal, Hessian
 from logitfit.penalty import clip
+from logitfit.solvers.certificate import ridge_bound
 from logitfit.solvers.line_search import Step
 
 _MEMORY = 10
@@ -75,21 +76,9 @@ class Memory:
 
 
 def _ridge_bound(objective: Objective, hessian: Hessian, steepest: Array) -> list[Array]:
-    """Bound the gap by strong convexity, F - F* <= |g|^2 / (2 ridge), if every column has a ridge.
-
-    The intercept has none, so it is eliminated by its own curvature, with room for that having
-    changed. `steepest` is in the Hessian's centred coordinates.
-    """
-    backend, ridge = objective.backend, objective.penalty.ridge
-    if not objective.penalty.all_ridged:
-        return []
-    if not objective.intercept:
-        return [0.5 * backend.dot(steepest, steepest / ridge)]
-    by_coef, by_intercept = steepest[:, :-1], steepest[:, -1:]
-    if hessian.means is not hessian.centre:
-        by_coef = by_coef - by_intercept * (hessian.means - hessian.centre)
-    of_intercept = backend.dot(by_intercept, by_intercept / hessian.totals)
-    return [0.5 * backend.dot(by_coef, by_coef / ridge[:-1]) + 10 * of_intercept]
+    """Return the ridge's bound, if there is one. `steepest` is in centred coordinates."""
+    means = None if hessian.means is hessian.centre else hessian.means - hessian.centre
+    return ridge_bound(objective, steepest, means, hessian.totals)
 
 
 def propose(

@@ -123,11 +123,11 @@ class Schedule:
         """Note that a step was taken, and rebuild at once if the model is plainly out of date."""
         self.fresh = False
         self.spent += self.rung.step
-        rung, steps = self.rung, len(self.gaps)
+        rung, steps, call = self.rung, len(self.gaps), self.objective.backend.costs.call
         if rung.kind is Joint:
             outdated = self.value > 1.15 * point.value and rung.build < (1 + steps) * rung.step
             # Where the time goes on calls and not on rows, plain Newton is fastest until the end.
-            tiny = rung.build < rung.step < 1000 * self.objective.backend.costs.call
+            tiny = rung.build < rung.step and self.objective.pass_seconds() < 100 * call
             outdated |= tiny and self.value > (1 + 1e-7) * point.value
         else:
             outdated = self.value > 2 * point.value and rung.build < steps * rung.step * 0.7
@@ -204,14 +204,13 @@ def _needs_float64(hessian: Hessian) -> bool:
 
 
 def bequeath(
-    sample: Objective, point: Point, guide: Heirloom | None, wanted: Rung, boost: float
+    sample: Objective, point: Point, guide: Heirloom | None, wanted: Rung | None, boost: float
 ) -> Heirloom | None:
     """Return what a fit on `boost` times as many rows should start with, if it wants this rung."""
-    if wanted.kind is not Joint:
+    serves = wanted is not None and wanted.kind is Joint
+    if guide and not serves:
         return guide
-    rung = joint_rung(sample, min(1.0, 3 * wanted.fraction * boost))
-    schedule = Schedule(
-        sample, point, guide, rung if rung.fraction < 0.3 else joint_rung(sample, 1.0)
-    )
+    fraction = 3 * wanted.fraction * boost if guide and wanted else 1.0
+    schedule = Schedule(sample, point, guide, joint_rung(sample, fraction if fraction < 0.3 else 1))
     # The sample's rows are among all rows, so its Hessian overstates by at most their weight.
-    return Heirloom(schedule.hessian, boost * schedule.doubt / _EXACT_DOUBT)
+    return Heirloom(schedule.hessian, boost * schedule.doubt / _EXACT_DOUBT, not serves)

@@ -1,0 +1,75 @@
+"""A small objective on one float64 copy of its columns, with the intercept as a column of ones.
+
+The margins are then theta A, the gradient is R A' and the Hessian is A diag(h) A'.
+"""
+
+from dataclasses import dataclass
+
+from logitfit.backends import Array, Triangle
+from logitfit.objective.chain_rule import Objective, Point
+
+
+@dataclass(slots=True)
+class Factored:
+    """A Hessian's factor, with each class's total curvature and the columns' means under it."""
+
+    triangle: Triangle
+    totals: Array
+    means: Array
+
+
+class Packed(Objective):
+    """The same function as the objective that it is made from, in a third of the array calls."""
+
+    def __init__(self, objective: Objective) -> None:
+        source, backend, xp = objective.source, objective.backend, objective.backend.xp
+        if source.layout.dtype != xp.float64:
+            source = source.astype(xp.float64)
+        block = source.whole()
+        assert block is not None
+        assert objective.anchor is None
+        super().__init__(
+            source,
+            objective.loss,
+            objective.penalty,
+            objective.intercept,
+            objective.class_totals,
+            objective.centre,
+        )
+        n_scores, width = objective.shape
+        self.block, self.columns = block, backend.full((width, block.n_rows), 1)
+        self.columns[: block.X.shape[1], :] = block.X.to_dense().T
+        self.fixed = backend.eye(width) * self.penalty.ridge
+        if n_scores > 1:
+            # Adding one number to every class changes no probability, and no step goes that way.
+            # Any curvature there keeps the matrix definite.
+            across = backend.eye(width) * backend.total(block.weigh(self.columns**2), 1)
+            same = backend.eye(n_scores)[:, None, :, None]
+            self.fixed = same * self.fixed[:, None, :] + across[:, None, :] / n_scores**3
+            self.fixed = xp.reshape(self.fixed, (n_scores * width, -1))
+
+    def evaluate(self, theta: Array, direction: Array | None = None) -> Point:
+        backend, block, pull = self.backend, self.block, self.penalty.gradient(theta)
+        self.source.meter.entries += self.source.layout.entries
+        margins = block.with_offset(theta @ self.columns)
+        losses, residuals = self.loss.loss_and_residual(margins, block.labels)
+        gradient = block.weigh(residuals) @ self.columns.T + pull
+        loss, penalty, slope = backend.read(
+            backend.total(block.weigh(losses)),
+            backend.dot(pull, theta),
+            backend.dot(gradient, theta if direction is None else direction),
+        )
+        return Point(theta, loss + 0.5 * penalty, gradient, slope)
+
+    def hessian(self, theta: Array) -> Factored | None:
+        """Factor the Hessian, unless rounding has left it indefinite."""
+        backend, xp, block = self.backend, self.backend.xp, self.block
+        self.source.meter.entries += self.source.layout.entries
+        factors = self.loss.hessian_factors(block.with_offset(theta @ self.columns))
+        factors = factors if block.weights is None else factors * xp.sqrt(block.weights)
+        rows = xp.reshape(factors[:, None, :] * self.columns, (-1, block.n_rows))
+        gram = self.loss.assemble(xp.reshape(backend.gram(rows.T), theta.shape * 2))
+        triangle = backend.cholesky(xp.reshape(gram, self.fixed.shape) + self.fixed)
+        last_rows = xp.concat([gram[k, -1:, k, :] for k in range(gram.shape[0])])
+        totals = last_rows[:, -1:] + 1e-300
+        return None if triangle is None else Factored(triangle, totals, last_rows[:, :-1] / totals)
