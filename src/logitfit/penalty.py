@@ -130,6 +130,11 @@ class Penalty:
             return smooth
         return smooth & (self.bounds[0] == -inf) & (self.bounds[1] == inf)
 
+    def times(self, factor: float) -> "Penalty":
+        """Return the penalty with every strength multiplied."""
+        lasso = None if self.lasso is None else factor * self.lasso
+        return replace(self, ridge=factor * self.ridge, lasso=lasso)
+
     def take(self, columns: Array) -> "Penalty":
         """Return the penalty on some of the columns."""
         take = self.backend.xp.take

@@ -7,6 +7,7 @@ from math import inf, isfinite
 
 from logitfit.backends import Array
 from logitfit.fitting import row_space
+from logitfit.fitting.continuation import ease_in
 from logitfit.fitting.problem import Problem
 from logitfit.fitting.warm_up import warm_up
 from logitfit.objective import Objective, Point
@@ -137,7 +138,7 @@ def _solve_from(
     objective: Objective, goal: Goal, start: Array | None, heirloom: Heirloom | None
 ) -> Result:
     if start is None:
-        return descend(objective, first_point(objective, objective.null()), goal)
+        return ease_in(objective, first_point(objective, objective.null()), goal, descend)
     point = _no_worse_than_null(objective, start)
     return descend(objective, point, goal, heirloom if point.theta is start else None)
 
