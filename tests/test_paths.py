@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
+from sklearn import linear_model
 from sklearn.metrics import f1_score, get_scorer, make_scorer
 from sklearn.model_selection import GroupKFold, ShuffleSplit, StratifiedKFold
 
@@ -158,3 +160,45 @@ def test_a_plain_scorer_gets_rows_of_the_table_and_may_lack_weights():
     with pytest.warns(UserWarning, match="takes no sample_weight"):
         model.fit(pd.DataFrame(X, columns=["a", "b"]), y, np.arange(60.0))
     assert model.scores_.ravel().tolist() == [30, 30]
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_folds_coefficients_and_their_mean_are_scikit_learns(classes):
+    X, y = make(200, 12, classes)
+    options = {"Cs": [0.03, 0.3, 3], "refit": False, "use_legacy_attributes": False}
+    ours = LogisticRegressionCV(**options).fit(X, y)
+    theirs = linear_model.LogisticRegressionCV(
+        **options, l1_ratios=(0,), scoring="neg_log_loss", solver="newton-cholesky", tol=1e-12
+    ).fit(X, y)
+    for name in ("coefs_paths_", "coef_", "intercept_", "C_"):
+        np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-8)
+
+
+def test_a_fold_that_lacks_a_class_is_left_out_of_the_mean():
+    X, y = make(60, 3)
+    y[0] = 2
+    rows = np.arange(60)
+    cv = [(rows[:40], rows[40:]), (rows[20:], rows[:20])]
+    model = LogisticRegressionCV(Cs=[1.0], cv=cv, refit=False).fit(X, y)
+    expected = LogisticRegression().fit(X[:40], y[:40])
+    np.testing.assert_allclose(model.predict_proba(X), expected.predict_proba(X), atol=1e-9)
+    with pytest.raises(ValueError, match="trains on every class"):
+        model.set_params(cv=cv[1:]).fit(X, y)
+
+
+def test_a_scorer_may_decline_weights():
+    X, y = make(200, 3)
+    weights, folds = np.linspace(1, 9, 200), list(StratifiedKFold(2).split(X, y))
+    with sklearn.config_context(enable_metadata_routing=True):
+        scorer = get_scorer("accuracy").set_score_request(sample_weight=False)
+        model = LogisticRegressionCV(Cs=[1.0], cv=folds, scoring=scorer).fit(X, y, weights)
+    train, test = folds[0]
+    alone = LogisticRegression().fit(X[train], y[train], weights[train])
+    assert model.scores_[0, 0, 0] == pytest.approx(alone.score(X[test], y[test]))
+
+
+def test_a_named_scorer_takes_text_labels_after_the_fit_too():
+    X, y = make(200, 3)
+    text = np.array(["no", "yes"])[y]
+    model = LogisticRegressionCV(Cs=2, scoring="f1").fit(X, text)
+    assert model.score(X, text) == f1_score(text, model.predict(X), pos_label="yes")

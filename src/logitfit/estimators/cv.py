@@ -1,21 +1,24 @@
 """Chooses the penalty by cross-validation."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
+from sklearn.utils.validation import check_is_fitted
 
 from logitfit import fitting, path
 from logitfit.backends import is_device_array, to_numpy
-from logitfit.estimators import inputs, messages, parameters
+from logitfit.estimators import inputs, labels, messages, parameters, scoring
 from logitfit.estimators.base import LinearClassifier
-from logitfit.estimators.folds import Fold
+from logitfit.estimators.folds import IMPOSSIBLE, Fold
 from logitfit.estimators.intake import Labelled
 from logitfit.estimators.paths import check_grid
 from logitfit.estimators.progress import Progress
+from logitfit.fitting import Fit, Model, Settings, Stop
 from logitfit.fitting.settings import HostArray
 
 
@@ -34,11 +37,14 @@ class LogisticRegressionCV(LinearClassifier):
         A scikit-learn scorer, or its name.
     one_standard_error : bool
         Choose the smallest C whose mean score is within one standard error of the best.
-
+    refit : bool
+        If false, the model is no optimum, but the mean of each fold's best model, as in
+        scikit-learn. Folds that lack a class have no part in it.
     penalty : {"auto", "l1", "l2", "elasticnet"}
         "l1" and "l2" take the place of `l1_ratios`.
-    solver, random_state
-        Accepted as scikit-learn's are. The exact solver is always used, and needs no seed.
+    solver, random_state, use_legacy_attributes
+        Accepted as scikit-learn's are. The exact solver is always used, and needs no seed. There
+        are no legacy attributes.
 
     The other parameters are those of `LogisticRegression`.
 
@@ -50,6 +56,8 @@ class LogisticRegressionCV(LinearClassifier):
         What was tried.
     scores_ : ndarray of shape (folds, l1_ratios, Cs)
         The held-out scores.
+    coefs_paths_ : ndarray of shape (folds, l1_ratios, Cs, rows of coef_, features)
+        Each fold's coefficients, with the intercept as one more feature if it is fitted.
     """
 
     def __init__(  # noqa: PLR0913
@@ -60,9 +68,11 @@ class LogisticRegressionCV(LinearClassifier):
         cv: Any = 5,
         scoring: Any = "neg_log_loss",
         one_standard_error: bool = False,
+        refit: bool = True,
         penalty: str | None = "auto",
         solver: str = "auto",
         random_state: Any = None,
+        use_legacy_attributes: bool = False,
         fit_intercept: bool = True,
         class_weight: Any = None,
         standardize: bool = False,
@@ -80,9 +90,11 @@ class LogisticRegressionCV(LinearClassifier):
         self.cv = cv
         self.scoring = scoring
         self.one_standard_error = one_standard_error
+        self.refit = refit
         self.penalty = penalty
         self.solver = solver
         self.random_state = random_state
+        self.use_legacy_attributes = use_legacy_attributes
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.standardize = standardize
@@ -127,8 +139,13 @@ class LogisticRegressionCV(LinearClassifier):
             raise ValueError(
                 "A scorer cannot be given an offset. Score the output of predict_proba."
             )
-        extra = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return float(get_scorer(self.scoring)(self, X, y, **extra))
+        model, scorer = copy(self), get_scorer(self.scoring)
+        check_is_fitted(self)
+        if scoring.needs_numbers(self.scoring, self.classes_):
+            found, codes = labels.encode(labels.check_labels(y, type(self).__name__))
+            y = np.take(labels.check_among(found, self.classes_), codes)
+            model.classes_ = np.arange(len(self.classes_))
+        return float(scorer(model, X, y, **scoring.weights_for(scorer, sample_weight)))
 
     def _folds(self, data: Labelled, groups: Any) -> list[tuple[HostArray, HostArray]]:
         rows = data.training.source.whole()
@@ -161,7 +178,10 @@ class LogisticRegressionCV(LinearClassifier):
             data = data.weighted({label: label in kept for label in data.classes.tolist()})
             if isinstance(class_weight, Mapping):
                 class_weight = {label: class_weight.get(label, 1) for label in kept}
+        n_scores = len(data.classes) if len(data.classes) > 2 else 1
         self.scores_ = np.empty((len(folds), len(self.l1_ratios_), len(self.Cs_)))
+        paths = np.empty((*self.scores_.shape, n_scores, self.n_features_in_ + 1))
+        stop = Stop.CONVERGED
         with Progress(self.verbose, "cross-validation", self.scores_.size + 1) as progress:
             settings = replace(settings, report=progress.report)
             for index, (train, test) in enumerate(folds):
@@ -170,25 +190,51 @@ class LogisticRegressionCV(LinearClassifier):
                 for place, model, fit in fold.models(
                     settings, class_weight, self.l1_ratios_, self.Cs_
                 ):
-                    if fit is not None:
-                        context = f"In fold {index}, at C={self.Cs_[place[1]]:g}: "
+                    if fit is not None and fit.stop is not Stop.CONVERGED:
+                        stop, context = fit.stop, f"In fold {index}, at C={self.Cs_[place[1]]:g}: "
                         messages.warn_unless_optimal(fit, settings, self._names, context)
                     self.scores_[index][place] = score(model)
+                    paths[index][place] = np.column_stack([model.coef, model.intercept])
                     progress.note(advance=True)
-            self.l1_ratio_, self.C_ = self._choose()
-            fit = fitting.fit(whole.training, replace(settings, C=self.C_, l1_ratio=self.l1_ratio_))
+            if self.refit:
+                self.l1_ratio_, self.C_ = self._penalty_at(*self._choose(self.scores_))
+                settings = replace(settings, C=self.C_, l1_ratio=self.l1_ratio_)
+                fit = fitting.fit(whole.training, settings)
+                messages.warn_unless_optimal(fit, settings, self._names)
+            else:
+                fit = replace(self._average(whole, settings, paths), stop=stop)
             progress.note(advance=True)
-        messages.warn_unless_optimal(fit, settings, self._names)
+        self.coefs_paths_ = paths if self.fit_intercept else paths[..., :-1]
         self._keep(fit, whole.classes)
 
-    def _choose(self) -> tuple[float, float]:
-        mean, error = mean_and_error(self.scores_)
+    def _average(self, whole: Labelled, settings: Settings, paths: HostArray) -> Fit:
+        """Return the mean of the folds' best models, and set the penalty to the mean of theirs."""
+        scored = ~np.isnan(self.scores_).all(axis=(1, 2))
+        complete = (np.abs(paths[:, 0, 0, :, -1]) != -IMPOSSIBLE).all(axis=1)
+        (folds,) = np.nonzero(scored & complete)
+        if not folds.size:
+            raise ValueError(
+                "refit=False needs a fold that has a score, and trains on every class."
+            )
+        judges = [self.scores_ if self.one_standard_error else self.scores_[[f]] for f in folds]
+        rows, columns = np.transpose([self._choose(scores) for scores in judges])
+        self.l1_ratio_, self.C_ = self._penalty_at(rows, columns)
+        mean = paths[folds, rows, columns].mean(axis=0)
+        settings = replace(settings, C=self.C_, l1_ratio=self.l1_ratio_)
+        return fitting.describe(whole.training, settings, Model(mean[:, :-1], mean[:, -1]))
+
+    def _penalty_at(self, rows: Any, columns: Any) -> tuple[float, float]:
+        return float(self.l1_ratios_[rows].mean()), float(self.Cs_[columns].mean())
+
+    def _choose(self, scores: HostArray) -> tuple[int, int]:
+        """Return the places of the best l1_ratio and C."""
+        mean, error = mean_and_error(scores)
         order = np.argsort(self.Cs_, kind="stable")  # a tie goes to the stronger penalty
         mean, error = mean[:, order], error[:, order]
         row, column = np.unravel_index(np.nanargmax(mean), mean.shape)
         if self.one_standard_error:
             column = np.argmax(mean[row] >= mean[row, column] - error[row, column])
-        return float(self.l1_ratios_[row]), float(self.Cs_[order[column]])
+        return int(row), int(order[column])
 
 
 def mean_and_error(scores: HostArray) -> tuple[HostArray, HostArray]:

@@ -65,6 +65,8 @@ RULES: dict[str, Rule] = {
     "n_jobs": _or_none((lambda v: _is_whole(v) and v != 0, "an integer other than 0")),
     "verbose": (lambda v: isinstance(v, Integral | np.bool_) and int(v) >= 0, "True or False"),
     "one_standard_error": _FLAG,
+    "refit": _FLAG,
+    "use_legacy_attributes": (lambda v: v is False, "False"),
 }
 
 

@@ -9,7 +9,7 @@ from logitfit.fitting.problem import Problem
 from logitfit.fitting.settings import Fit, Model, Settings
 from logitfit.solvers.result import Result, Stop
 
-__all__ = ["SOLVERS", "Fit", "Model", "Settings", "Stop", "fit"]
+__all__ = ["SOLVERS", "Fit", "Model", "Settings", "Stop", "describe", "fit"]
 
 
 def _exact(problem: Problem, start: Array | None) -> Result:
@@ -28,3 +28,10 @@ def fit(training: TrainingSet, settings: Settings, start: Model | None = None) -
     problem = Problem(training, settings)
     theta = None if start is None else problem.parameters(start)
     return problem.fit_of(SOLVERS[settings.solver](problem, theta))
+
+
+def describe(training: TrainingSet, settings: Settings, model: Model) -> Fit:
+    """Return a model that was found in some other way as a fit of one step."""
+    problem = Problem(training, settings)
+    point = problem.objective.evaluate(problem.parameters(model))
+    return problem.fit_of(Result(point, Stop.MAX_ITER, [point.value]))

@@ -1,7 +1,7 @@
 """Reaches a weak lasso by way of stronger ones.
 
-Where the classes are nearly separable, a weak lasso leaves few rows with any curvature. Newton steps
-from afar then overshoot a hundred times over, while each tenfold weakening takes only a few.
+Where the classes are nearly separable, a weak lasso leaves few rows with any curvature. Newton
+steps from afar then overshoot again and again, while each tenfold weakening takes only a few.
 """
 
 from collections.abc import Callable
