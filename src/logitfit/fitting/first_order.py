@@ -44,7 +44,7 @@ def _epoch(problem: Problem, state: stochastic.State, total_weight: float, seed:
     )
     # A batch should have at least as many entries as a step has parameters to update.
     least = layout.n_rows * layout.n_columns // max(layout.entries, 1)
-    size = settings.batch_size or max(min(256, layout.n_rows // 100), 16, least)
+    size = settings.batch_size or max(min(256, layout.n_rows // 100), 64, least)
     descent = stochastic.Descent(
         objective, total_weight, settings.learning_rate, problem.moments_in_frame
     )
