@@ -125,3 +125,16 @@ def test_best_shift_minimises_the_penalty(values, ridge, lasso):
     theta, penalty = np.array(values)[:, None], Penalty(NUMPY, np.array([ridge]), np.array([lasso]))
     least = min(penalty.value(theta - shift) for shift in np.linspace(-3, 3, 301))
     assert penalty.value(theta - penalty.best_shift(theta)) <= least + 1e-12
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_curvature_along_a_change_matches_differences(classes):
+    loss, rng = log_loss_for(NUMPY, classes), np.random.default_rng(0)
+    margins, change = rng.standard_normal((2, loss.n_scores, 50))
+    labels = rng.integers(classes, size=50)
+    ahead, behind = (loss.loss_and_residual(margins + s * change, labels)[1] for s in (1e-6, -1e-6))
+    parts = loss.curvature_along(margins, change).sum(axis=0)
+    # Each pair of softmax classes is counted for both.
+    np.testing.assert_allclose(
+        parts / (1 if classes == 2 else 2), ((ahead - behind) * change).sum(0) / 2e-6, atol=1e-8
+    )

@@ -141,6 +141,37 @@ def test_an_outlier_does_not_fool_a_partial_hessian(monkeypatch, classes, parame
     assert_keeps_promise(LogisticRegression(**parameters).fit(X, y), X, y)
 
 
+def test_an_outlier_does_not_hide_behind_a_class_at_its_bound():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((30_000, 1))
+    y = np.argmax(X * [0.2, -0.3, 0.9] + [-2.3, 0, 0] + rng.gumbel(size=(30_000, 3)), axis=1)
+    X[5], y[5] = 1e7, 1
+    model = LogisticRegression(bounds=(0.05, 1)).fit(X, y)
+    # The outlier only keeps class 1 ahead, so the optimum is about that of classes 1 and 2 tied.
+    truth = Truth(model, X, y)
+    least = min(
+        truth.value(truth.theta + [[0, 0], [rise, 0], [rise, 0]])
+        for rise in np.linspace(0, 0.2, 41)
+    )
+    assert truth.value() <= least * (1 + 1e-6)
+    assert_keeps_promise(model, X, y)
+
+
+def test_a_lasso_on_shifted_columns_without_an_intercept_takes_few_steps():
+    X, y = make(3000, 40)
+    X[:, ::3] += np.geomspace(10, 5e4, 14)
+    model = LogisticRegression(l1_ratio=1, fit_intercept=False).fit(X, y)
+    assert_keeps_promise(model, X, y)
+    assert model.n_iter_[0] < 40
+
+
+def test_a_weak_lasso_on_nearly_separable_classes_takes_few_passes():
+    X, y = make(400, 200, rho=0.95, strength=3)
+    model = LogisticRegression(C=1e4, l1_ratio=1).fit(X, y)
+    assert_keeps_promise(model, X, y)
+    assert model.n_passes_ < 100
+
+
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_lasso_within_a_narrow_box_on_raw_columns(classes, l1_ratio):

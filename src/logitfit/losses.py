@@ -41,6 +41,10 @@ class Binary:
         odds = xp.exp(-xp.abs(margins))
         return odds / xp.square(1.0 + odds)
 
+    def curvature_along(self, margins: Array, changes: Array) -> Array:
+        """Return the second derivative along each of some changes in the margins, (..., 1, rows)."""
+        return self.curvature(margins) * self.backend.xp.square(changes)
+
     def hessian_factors(self, margins: Array) -> Array:
         """Return f such that `assemble` of the Gram matrix of the rows f_i x_i is the Hessian.
 
@@ -115,6 +119,16 @@ class Softmax:
         # For a class that is nearly certain, 1 - p has no digits left: add up the others.
         leading = p > 0.75
         return p * xp.where(leading, xp.sum(xp.where(leading, 0.0, p), axis=0), 1.0 - p)
+
+    def curvature_along(self, margins: Array, changes: Array) -> Array:
+        """Return each class's part in the second derivative along changes d, (..., K, rows).
+
+        That derivative is the sum over pairs of p_k p_l (d_k - d_l)^2. Class k has a part in the
+        pairs that hold it, which add up to p_k ((d_k - mean)^2 + variance), both taken under p.
+        """
+        xp, p = self.backend.xp, self.probabilities(margins)
+        squares = xp.square(changes - xp.sum(p * changes, axis=-2, keepdims=True))
+        return p * (squares + xp.sum(p * squares, axis=-2, keepdims=True))
 
     def hessian_factors(self, margins: Array) -> Array:
         """Return f such that `assemble` makes the Hessian from the Gram of rows f_i (x) x_i."""

@@ -149,7 +149,8 @@ def _falls(loss: Loss, stacked: Affine, limit: float, block: Block) -> Results:
     old, new = (block.weigh(loss.curvature(block.with_offset(scores[i, ...]))) for i in range(2))
     # Rows whose curvature is below 1e-30 have no say in any Hessian.
     falls = (old + 1e-30) / (new + 1e-30)
-    leverages = old * xp.mean(xp.square(scores[2:, ...]), axis=0)
+    along = loss.curvature_along(block.with_offset(scores[0, ...]), scores[2:, ...])
+    leverages = block.weigh(xp.mean(along, axis=0))
     return xp.astype(xp.max(falls), xp.float64), total(xp.where(falls <= limit, 0.0, leverages))
 
 

@@ -262,21 +262,21 @@ class Joint(Hessian):
         self.ridge, self.matrix, self.face = penalty.ridge, self.of_data, None
         if n_scores > 1:
             self.ridge = xp.tile(penalty.ridge, (n_scores,))
-            self.matrix = self.of_data + self._across_classes(penalty)
+            self.matrix = self.of_data + self._across_classes(penalty.ridge, penalty.sums_to_zero())
         # With a lasso term, only the block of the entries that may move is ever factored.
         self.factor = self._factor(self.matrix, self.ridge) if penalty.smooth else None
 
-    def _across_classes(self, penalty: Penalty) -> Array:
-        """Return terms that make the matrix definite and change no step that sums to zero.
+    def _across_classes(self, ridge: Array, columns: Array) -> Array:
+        """Return terms that make some columns definite, and change no step that sums to zero.
 
         Adding one number to a column's coefficient in every class changes no probability. The ridge
         is taken off that direction, and d d' / sum(d), for the column's diagonal d, is put on it.
         """
         backend, xp, (n_scores, width) = self.backend, self.backend.xp, self.objective.shape
-        d = xp.reshape(xp.linalg.diagonal(self.of_data), (n_scores, width)) + penalty.ridge
+        d = xp.reshape(xp.linalg.diagonal(self.of_data), (n_scores, width)) + ridge
         shares = d / (xp.sum(d, axis=0) + _TINY)
-        terms = d[:, :, None] * shares.T - (penalty.ridge / n_scores)[:, None]
-        chosen = backend.eye(width) * xp.astype(penalty.sums_to_zero(), xp.float64)
+        terms = d[:, :, None] * shares.T - (ridge / n_scores)[:, None]
+        chosen = backend.eye(width) * xp.astype(columns, xp.float64)
         return xp.reshape(terms[..., None] * chosen[:, None, :], self.of_data.shape)
 
     def _rows(self, stack: Array) -> Array:
@@ -302,12 +302,19 @@ class Joint(Hessian):
     def current_factor(self) -> Factor:
         """Return the factor of the matrix, or of the block that `solve_on` last used."""
         if self.factor is None:
-            matrix, ridge, xp = self.matrix, self.ridge, self.backend.xp
-            if self.face is not None:
-                inside = xp.astype(self.face, xp.float64)
-                matrix, ridge = matrix * inside * inside[:, None], ridge * inside + (1.0 - inside)
-            self.factor = self._factor(matrix, ridge)
+            terms = (self.matrix, self.ridge) if self.face is None else self._on_face(self.face)
+            self.factor = self._factor(*terms)
         return self.factor
+
+    def _on_face(self, face: Array) -> tuple[Array, Array]:
+        xp, matrix, penalty = self.backend.xp, self.matrix, self.penalty
+        assert penalty is not None
+        if self.objective.shape[0] > 1:
+            # Where every class may move, the loss is flat by design, and not by rounding.
+            free = xp.all(xp.reshape(face, self.objective.shape), axis=0) & ~penalty.sums_to_zero()
+            matrix = matrix + self._across_classes(penalty.ridge, free)
+        inside = xp.astype(face, xp.float64)
+        return matrix * inside * inside[:, None], self.ridge * inside + (1.0 - inside)
 
     def is_blurred(self, noise: float = 0.0) -> bool:
         """Say whether its rounding, or some larger noise, hides a direction's curvature."""

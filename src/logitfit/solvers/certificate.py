@@ -56,18 +56,21 @@ class Certificate:
         if not insist and 10 * step.bound * schedule.rate() < wanted:
             return False  # one more step gives the ridge's bound, at the price of a check
         if isinstance(hessian, Joint):
-            self.gap = min(self.gap, self._by_whole_hessian(hessian, point, step))
+            self.gap = min(self.gap, self._by_whole_hessian(hessian, wanted, point, step))
         else:
             self.gap = min(self.gap, self._by_partial_model(wanted, point, step))
         return self.gap <= wanted
 
-    def _by_whole_hessian(self, hessian: Joint, point: Point, step: Step) -> float:
+    def _by_whole_hessian(self, hessian: Joint, wanted: float, point: Point, step: Step) -> float:
         schedule, doubt = self.schedule, self.schedule.doubt
         if schedule.mend_precision(point):
             return inf
+        gap = doubt * hessian.hidden_factor() * step.predicted
+        if gap > wanted and not self.watch.active:
+            return inf
         fall = hessian.curvature_fall(point.theta + _STEADY * doubt * step.newton, _STEADY)
         if fall <= _STEADY:
-            return doubt * max(1.0, fall / 2) * hessian.hidden_factor() * step.predicted
+            return max(1.0, fall / 2) * gap
         if schedule.fresh:
             self.watch.at_creeping_step(schedule.objective, step)
         else:

@@ -37,7 +37,7 @@ def joint_rung(objective: Objective, fraction: float) -> Rung:
     build += (0.6 if fraction == 1 else 2.2) * one_pass + (fraction < 1) * 300 * costs.call
     step = one_pass + 30 * costs.call + 60 * costs.byte * size**2
     if not objective.penalty.smooth:
-        step += 300 * costs.call + 2 * factoring / n_scores
+        step += 300 * costs.call + 2 * factoring
     rate = 0.01 if fraction == 1 else max(0.01, 1.5 * size / (fraction * layout.n_rows))
     return Rung(Joint, fraction, build, step, min(rate, 0.5))
 

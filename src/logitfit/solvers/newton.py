@@ -12,6 +12,7 @@ from logitfit.solvers.schedule import Schedule
 from logitfit.solvers.separation_watch import SeparationWatch
 
 _MOST_STALLS = 8
+_LONG_DESCENT = 10  # steps
 
 
 def minimise(
@@ -85,6 +86,13 @@ class _Descent:
     def _review(self, step: Step) -> bool:
         """Tell the schedule how small the prediction has to get, and say if it rebuilt."""
         goal, value = self.goal, self.point.value
+        # A face's rounding shows only after use, and takes a factor of its own to see.
+        due = (
+            not self.objective.penalty.smooth
+            and len(self.values) % _LONG_DESCENT == _LONG_DESCENT - 1
+        )
+        if due and self.schedule.mend_precision(self.point):
+            return True
         doubt = (
             1.0 if goal.rough else min(self.schedule.doubt, step.bound / (step.predicted + 1e-300))
         )
@@ -121,7 +129,7 @@ class _Descent:
             return self._unstick(step)
         # Once the promise is shown to be kept, only steps that gain much are worth going on for.
         kept = self.certificate.gap <= self.goal.promised_gap(before.value)
-        least_gain = 1e-9 * before.value if kept else rounding_of(objective, before.value)
+        least_gain = max(kept * 1e-9 * before.value, rounding_of(objective, before.value))
         gained = before.value - after.value > least_gain
         self.idle = 0 if gained or step.predicted < 0.7 * self.least_predicted else self.idle + 1
         self.least_predicted = self.least_predicted if self.idle else step.predicted

@@ -5,7 +5,9 @@ from math import inf
 
 from logitfit.backends import Array
 from logitfit.objective import Objective, Point
+from logitfit.objective.hessians import Joint
 from logitfit.solvers import newton
+from logitfit.solvers.ladder import first_rung
 from logitfit.solvers.result import Goal, Heirloom, Result, Stop, WorkingSet, better_of
 
 _FEWEST_COLUMNS = 100
@@ -21,6 +23,14 @@ def pulls(objective: Objective, point: Point) -> Array:
         gradient = objective.join(gradient[:, :-1] - by_intercept * objective.centre, by_intercept)
     rising, falling = objective.penalty.slopes(point.theta, gradient)
     return objective.coefficients(xp.max(-xp.minimum(rising, falling), axis=0))
+
+
+def _cheap_on_all_columns(objective: Objective) -> bool:
+    """Say whether a step's time goes on reading the rows, which fewer columns would not spare."""
+    if objective.source.layout.n_columns < 2 * _FEWEST_COLUMNS:
+        return True
+    rung = first_rung(objective)
+    return rung.kind is Joint and rung.build + rung.step < 6 * objective.pass_seconds()
 
 
 def _widen(objective: Objective, chosen: Array, theta: Array) -> Array:
@@ -93,7 +103,7 @@ def minimise(
         # Columns that nearly violate optimality come too, since they often do after the solve.
         room = max(_FEWEST_COLUMNS, n_columns // 20, 2 * n_kept)
         size = n_kept + min(room, 2 * n_wanting + n_kept // 3 + 30)
-        if size > 0.6 * n_columns or n_columns < 2 * _FEWEST_COLUMNS:
+        if size > 0.6 * n_columns or _cheap_on_all_columns(objective):
             rest = replace(goal, max_iter=goal.max_iter - len(values))
             heirloom = None if isinstance(earlier, WorkingSet) else earlier
             result = newton.minimise(objective, better_of(objective, point, guess), rest, heirloom)
