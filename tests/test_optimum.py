@@ -149,10 +149,8 @@ def test_an_outlier_does_not_hide_behind_a_class_at_its_bound():
     model = LogisticRegression(bounds=(0.05, 1)).fit(X, y)
     # The outlier only keeps class 1 ahead, so the optimum is about that of classes 1 and 2 tied.
     truth = Truth(model, X, y)
-    least = min(
-        truth.value(truth.theta + [[0, 0], [rise, 0], [rise, 0]])
-        for rise in np.linspace(0, 0.2, 41)
-    )
+    both = np.array([[0, 0], [1, 0], [1, 0]])
+    least = min(truth.value(truth.theta + rise * both) for rise in np.linspace(0, 0.2, 41))
     assert truth.value() <= least * (1 + 1e-6)
     assert_keeps_promise(model, X, y)
 

@@ -42,7 +42,7 @@ class Binary:
         return odds / xp.square(1.0 + odds)
 
     def curvature_along(self, margins: Array, changes: Array) -> Array:
-        """Return the second derivative along each of some changes in the margins, (..., 1, rows)."""
+        """Return the second derivative along some changes in the margins, (..., 1, rows)."""
         return self.curvature(margins) * self.backend.xp.square(changes)
 
     def hessian_factors(self, margins: Array) -> Array:

@@ -6,8 +6,7 @@ from functools import partial
 from math import inf, isfinite
 
 from logitfit.backends import Array
-from logitfit.fitting import row_space
-from logitfit.fitting.continuation import ease_in
+from logitfit.fitting import continuation, row_space
 from logitfit.fitting.problem import Problem
 from logitfit.fitting.warm_up import warm_up
 from logitfit.objective import Objective, Point
@@ -138,7 +137,8 @@ def _solve_from(
     objective: Objective, goal: Goal, start: Array | None, heirloom: Heirloom | None
 ) -> Result:
     if start is None:
-        return ease_in(objective, first_point(objective, objective.null()), goal, descend)
+        null = first_point(objective, objective.null())
+        return continuation.from_null(objective, null, goal, descend)
     point = _no_worse_than_null(objective, start)
     return descend(objective, point, goal, heirloom if point.theta is start else None)
 

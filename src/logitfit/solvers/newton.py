@@ -104,7 +104,7 @@ class _Descent:
     def _verdict(self, step: Step) -> Stop | None:
         """Say why to stop at this point, if there is a reason."""
         goal, wanted = self.goal, self.goal.gap(self.point.value)
-        out_of_steps = len(self.values) >= goal.max_iter
+        out_of_steps = goal.is_spent(len(self.values), self.point.value)
         if goal.rough:
             self.first_predicted = self.first_predicted or step.predicted
             done = step.predicted <= max(wanted, goal.reduction * self.first_predicted)

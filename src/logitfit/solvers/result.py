@@ -34,11 +34,16 @@ class Goal:
     max_iter: int = 10_000
     rough: bool = False  # the answer is only a start for another solve: believe the prediction
     reduction: float = 0.0  # a rough solve may stop at this share of its first predicted gap
+    floor: float = 0.0  # give up, as if out of steps, once F is below this
     report: Callable[[float, float], None] | None = None  # told F and the predicted gap
 
     def gap(self, value: float) -> float:
         """Return the gap that is asked for."""
         return min(self.relative * value, self.absolute)
+
+    def is_spent(self, steps: int, value: float) -> bool:
+        """Say whether to stop at this F, whatever the gap."""
+        return steps >= self.max_iter or value < self.floor
 
     def promised_gap(self, value: float) -> float:
         """Return the gap that counts as converged when rounding allows no better."""

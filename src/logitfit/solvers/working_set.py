@@ -98,7 +98,7 @@ def minimise(
         n_kept, n_wanting, n_outside = map(int, backend.read(*counts))
         if result is not None and not rough and (goal.rough or not n_wanting):
             return replace(result, values=values)
-        if len(values) >= goal.max_iter:
+        if goal.is_spent(len(values), point.value):
             return Result(point, Stop.MAX_ITER, values)
         # Columns that nearly violate optimality come too, since they often do after the solve.
         room = max(_FEWEST_COLUMNS, n_columns // 20, 2 * n_kept)
