@@ -36,9 +36,14 @@ class Costs:
     factorisation: float  # seconds per cubed dimension of a Cholesky factor
     score: float  # seconds for the loss and residual of one score
     sparse_entry: float  # seconds to multiply by one stored entry
-    sparse_products_below: (
-        float  # the density above which sparse x sparse gives way to dense blocks
-    )
+    sparse_products_below: float  # the density at which sparse x sparse gives way to dense blocks
+
+    def gram_rows(self, width: int, entry_bytes: int) -> int:
+        """Return how many rows to multiply by themselves at once."""
+        # A product of fewer rows than columns would take less time than adding up its result. But
+        # one that takes over half a second would keep Ctrl-C waiting.
+        least = min(2 * width, max(256, int(0.5 / (self.multiply_add * width**2))))
+        return max(self.block_bytes // (entry_bytes * width), least)
 
 
 CPU = Costs(
@@ -73,9 +78,7 @@ GPU = Costs(
 class Triangle(Protocol):
     """A Cholesky factor L, applied to each row of a matrix."""
 
-    fault: (
-        Array | None
-    )  # a scalar that is below 1 if the factor is right; None if it is known to be
+    fault: Array | None  # a scalar that is below 1 if the factor is right; None if that is known
 
     def forward(self, rows: Array) -> Array:
         """Return L^-1 applied to each row."""

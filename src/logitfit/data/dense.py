@@ -158,8 +158,7 @@ class Dense:
             square = xp.astype(backend.gram(scaled), xp.float64, copy=False)
             return square, xp.astype(sides, xp.float64, copy=False).T
 
-        # A product of fewer rows than columns would take less time than adding up its result.
-        most_rows = max(backend.costs.block_bytes // (16 * width), 2 * width)
+        most_rows = backend.costs.gram_rows(width, 16)
         return reduce(add_each, (of_piece(*piece) for piece in self._pieces(most_rows)))
 
     def kernel(self, centre: Array, scale: Array) -> Array:

@@ -109,7 +109,7 @@ def run_gram_pass(objective: Objective, job: GramPass, kind: str) -> Results:
     """Run one of GramPass's methods on blocks large enough for efficient products."""
     n_scores, width = objective.shape
     costs = objective.backend.costs
-    draws = max(2 * width, costs.block_bytes // (8 * width))
+    draws = costs.gram_rows(width, 8)
     most_rows = min(int(draws / job.fraction), 8 * costs.block_scores // n_scores + 1)
     return objective.source.sum_large(getattr(job, kind), most_rows)
 
