@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from logitfit import backends
-from logitfit.backends import base
+from logitfit.backends.costs import CPU
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 settings.register_profile(
@@ -65,6 +65,6 @@ def place(request):
 def small_machine(monkeypatch):
     """Shrink NumPy's blocks and budgets, so that small data takes the paths of large data."""
     costs = dataclasses.replace(
-        base.CPU, block_bytes=1 << 16, block_scores=1 << 12, spare_bytes=1 << 22, call=1e-7
+        CPU, block_bytes=1 << 16, block_scores=1 << 12, spare_bytes=1 << 22, call=1e-7
     )
     monkeypatch.setattr(backends.NUMPY, "costs", costs)

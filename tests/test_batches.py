@@ -25,11 +25,9 @@ def cut(*arrays, edges=(0, 1, 1, 5000, 5003, 21_000, 30_000)):
 def test_uneven_empty_and_sorted_batches(place, classes, penalty):
     X, y = make(30_000, 8, classes)
     order = np.argsort(-y)
-    X, y, weights = (
-        X[order] + [1e5, *[0] * 7],
-        np.array(["a", "bb", "ccc"])[y[order]],
-        np.linspace(1, 5, 30_000),
-    )
+    X = X[order] + [100000.0, *[0] * 7]
+    y = np.array(["a", "bb", "ccc"])[y[order]]
+    weights = np.linspace(1, 5, 30000)
     batches = [(place(X), y.tolist(), weights) for X, y, weights in cut(X, y, weights)]
     assert_keeps_promise(LogisticRegression(**penalty).fit_batches(batches), X, y, weights)
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from logitfit import LogisticRegression
-from logitfit.backends import Backend, base
+from logitfit.backends import Backend
+from logitfit.backends.costs import GPU
 from logitfit.data.source import Pass
 from logitfit.objective import Objective
 from logitfit.objective.packed import Packed
@@ -90,9 +91,7 @@ def spy(monkeypatch, place):
 
 
 def use_costs(monkeypatch, **changes):
-    monkeypatch.setattr(
-        Backend.__init__, "__defaults__", (dataclasses.replace(base.GPU, **changes),)
-    )
+    monkeypatch.setattr(Backend.__init__, "__defaults__", (dataclasses.replace(GPU, **changes),))
 
 
 @pytest.fixture
@@ -182,10 +181,8 @@ def test_host_data_beyond_the_device_streams_to_the_same_model(
         )
     else:
         assert_keeps_promise(model, X, y, weights)
-    streamed, largest = (
-        sum(part.nbytes for part in uploaded[0]),
-        max(part.nbytes for part in uploaded[0]),
-    )
+    streamed = sum(part.nbytes for part in uploaded[0])
+    largest = max(part.nbytes for part in uploaded[0])
     resident = X.nbytes - streamed
     assert 0.3 * free < resident
     assert resident + 4 * largest + 16 * len(y) < free

@@ -29,10 +29,8 @@ def test_every_combination(place, classes, storage, penalty, weighted, dtype):
     rng = np.random.default_rng(0)
     X, _ = make(3000, 14)
     X = (X * (rng.random(X.shape) < 0.3) * np.logspace(-1, 2, 14)).astype(dtype)
-    y, weights = (
-        labels_for(X / X.std(axis=0), classes),
-        rng.exponential(size=3000) if weighted else None,
-    )
+    y = labels_for(X / X.std(axis=0), classes)
+    weights = rng.exponential(size=3000) if weighted else None
     given = place(X) if storage == "dense" else place.sparse(sparse.csr_array(X))
     model = LogisticRegression(**PENALTIES[penalty]).fit(given, place(y), place(weights))
     assert_keeps_promise(model, X, y, weights)
@@ -240,10 +238,8 @@ def test_agrees_with_scikit_learn(classes, class_weight, intercept):
 )
 def test_a_standardized_fit_ignores_units_origins_and_order(seed, powers, shifts, l1_ratio):
     X, y = make(80, 4, 2 + seed % 2, seed=seed)
-    moved, order = (
-        (X + shifts) * 10.0 ** np.array(powers),
-        np.random.default_rng(seed).permutation(80),
-    )
+    moved = (X + shifts) * 10.0 ** np.array(powers)
+    order = np.random.default_rng(seed).permutation(80)
     model = LogisticRegression(standardize=True, l1_ratio=l1_ratio)
     expected = model.fit(X, y).predict_proba(X)
     np.testing.assert_allclose(

@@ -7,6 +7,7 @@ import numpy as np
 
 from logitfit.backends import Array, to_numpy
 from logitfit.fitting import Fit, Stop, exact
+from logitfit.fitting.goals import exact_goal
 from logitfit.fitting.problem import Problem
 from logitfit.fitting.settings import HostArray
 from logitfit.solvers import working_set
@@ -30,7 +31,7 @@ def automatic_grid(
     if l1_ratio == 0:
         return default_grid(count), None  # a ridge zeroes nothing
     objective = replace(problem.objective, penalty=problem.penalty(_CRUSHING_C, 1.0))
-    goal = replace(exact.goal_for(problem, objective), polish=1e-15, report=None)
+    goal = replace(exact_goal(problem, objective), polish=1e-15, report=None)
     point = None if objective.penalty.any_free else exact.null_if_optimal(objective)
     point = point or exact.solve(objective, goal, objective.null()).point
     unit = problem.penalty(1.0, l1_ratio)
@@ -38,10 +39,8 @@ def automatic_grid(
         return default_grid(count), None
     # With no lasso term to hold it, a column's pull is its gradient, where the bounds let it move.
     loose = replace(objective, penalty=replace(unit, lasso=0 * unit.lasso))
-    pulls, strengths = (
-        to_numpy(working_set.pulls(loose, point)),
-        to_numpy(objective.coefficients(unit.lasso)),
-    )
+    pulls = to_numpy(working_set.pulls(loose, point))
+    strengths = to_numpy(objective.coefficients(unit.lasso))
     steepest = np.max(pulls[strengths > 0] / strengths[strengths > 0], initial=0)
     if not steepest > 0:
         return default_grid(count), None
@@ -61,11 +60,11 @@ def trace(
         if history:
             last = history[-1][1]
             objective, point = objective.with_penalty(penalty, last.point)
-            goal = exact.goal_for(problem, objective)
+            goal = exact_goal(problem, objective)
             result = exact.descend(objective, point, goal, last.heirloom, _extrapolate(history, C))
         else:
             objective = replace(objective, penalty=penalty)
-            result, start = exact.solve(objective, exact.goal_for(problem, objective), start), None
+            result, start = exact.solve(objective, exact_goal(problem, objective), start), None
         # Only the newest result's Hessian and working set are of use, so the older ones are let go.
         older = [(at, replace(earlier, heirloom=None)) for at, earlier in history[-1:]]
         history = [*older, (C, result)] if result.stop is Stop.CONVERGED else []

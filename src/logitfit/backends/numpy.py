@@ -12,7 +12,8 @@ import scipy.sparse
 from scipy.linalg import lapack
 
 from logitfit.backends import threads
-from logitfit.backends.base import CPU, Array, Backend, Costs, DType, Item, Total, to_numpy
+from logitfit.backends.base import Array, Backend, DType, Item, Total, to_numpy
+from logitfit.backends.costs import CPU, Costs
 
 # `@` keeps the GIL unless its result has more entries than this. `np.dot` always lets it go, but
 # copies an operand that is not contiguous, such as some rows of a Fortran-ordered array.

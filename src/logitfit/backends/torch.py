@@ -8,7 +8,8 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from logitfit.backends.base import CPU, GPU, Array, Backend, DType
+from logitfit.backends.base import Array, Backend, DType
+from logitfit.backends.costs import CPU, GPU
 
 
 class TorchBackend(Backend):

@@ -75,10 +75,8 @@ class Agreement:
         self.backend = backend = common_backend(
             y_true=y_true, y_pred=y_pred, sample_weight=sample_weight
         )
-        true, predicted = (
-            Encoded.of(y_true, "y_true", backend),
-            Encoded.of(y_pred, "y_pred", backend),
-        )
+        true = Encoded.of(y_true, "y_true", backend)
+        predicted = Encoded.of(y_pred, "y_pred", backend)
         n_rows = true.codes.shape[0]
         inputs.check_length("y_pred", predicted.codes.shape[0], n_rows, "y_true")
         try:

@@ -23,7 +23,16 @@ from logitfit.backends import (
     select_backend,
     to_numpy,
 )
-from logitfit.estimators import frames, inputs, intake, labels, messages, parameters, partitions
+from logitfit.estimators import (
+    frames,
+    inputs,
+    intake,
+    labels,
+    messages,
+    parameters,
+    partitions,
+    shards,
+)
 from logitfit.estimators.agreement import accuracy
 from logitfit.estimators.batches import Batches
 from logitfit.fitting import Fit, Model, Stop
@@ -139,7 +148,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             return
         backend = select_backend(self.backend, self.device, X._meta)
         with self._session(backend):
-            yield partitions.on_cluster(client, backend, X, y, sample_weight, offset)
+            yield shards.on_cluster(client, backend, X, y, sample_weight, offset)
 
     def _keep(self, fit: Fit, classes: HostArray) -> None:
         self.classes_ = classes

@@ -1,22 +1,15 @@
-"""Takes in Dask arrays and data frames, and predicts on them lazily."""
+"""Lines up the partitions of Dask arrays and data frames, and predicts on them lazily."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from itertools import pairwise
-from operator import add
 from typing import Any
 
 import numpy as np
 
-from logitfit.backends import Backend, is_device_array, to_numpy
-from logitfit.data import Block, Layout
-from logitfit.data.cluster import ClusterSource, Shard, group_by_worker, on_worker, submit
-from logitfit.data.source import Meter
-from logitfit.data.training import TrainingSet, class_totals
-from logitfit.estimators import inputs, intake, labels
-from logitfit.estimators.intake import Labelled
+from logitfit.backends import is_device_array, to_numpy
+from logitfit.estimators import inputs
 
 
 def is_dask(data: Any) -> bool:
@@ -119,89 +112,6 @@ def as_batches(X: Any, y: Any, sample_weight: Any, offset: Any) -> Callable[[], 
 
     partitions = aligned(X, y=y, sample_weight=sample_weight, offset=offset)
     return lambda: (dask.compute(*pieces) for _, pieces in partitions)
-
-
-def _first_shard(backend: Backend, starts: Sequence[int], *pieces: Any) -> tuple[Shard, list[Any]]:
-    """Check a worker's partitions. Each block's labels are numbered among its own classes."""
-    blocks, classes = [], []
-    for index, start in enumerate(starts):
-        X, y, weights, offset = pieces[4 * index : 4 * index + 4]
-        own, codes = labels.encode(labels.check_labels(y, "fit"))
-        blocks.append(
-            intake.as_block(
-                inputs.check_features(X),
-                backend.asarray(codes),
-                weights,
-                offset,
-                backend,
-                start=start,
-            )
-        )
-        classes.append(own)
-    return Shard(blocks), classes
-
-
-def _census(surveyed: tuple[Shard, list[Any]]) -> list[tuple[Any, ...]]:
-    return [
-        (own, class_totals(b, len(own)), Layout.of(b.X), b.offset is not None and b.offset.shape[0])
-        for b, own in zip(surveyed[0].parts, surveyed[1], strict=True)
-    ]
-
-
-def _final_shard(places: dict[Any, int], dtype: Any, surveyed: tuple[Shard, list[Any]]) -> Shard:
-    def in_order(block: Block, own: Any) -> Block:
-        codes = labels.renumber(
-            block.labels, [places[label] for label in own.tolist()], block.X.backend
-        )
-        return replace(block.with_matrix(block.X.astype(dtype)), labels=codes)
-
-    return Shard(list(map(in_order, surveyed[0].parts, surveyed[1])))
-
-
-def on_cluster(
-    client: Any, backend: Backend, X: Any, y: Any, sample_weight: Any, offset: Any
-) -> Labelled:
-    """Keep the partitions in the workers' memory, and find their classes."""
-    X = client.persist(X)  # so that finding its lengths does not compute it twice
-    partitions = aligned(X, y=y, sample_weight=sample_weight, offset=offset)
-    lazy = [piece for _, pieces in partitions for piece in pieces]
-    futures = client.compute(lazy, optimize_graph=False)
-    surveyed = []
-    for worker, places in group_by_worker(client, futures[::4]):
-        check = partial(
-            on_worker, backend, _first_shard, backend, [partitions[i][0] for i in places]
-        )
-        surveyed.append(
-            (
-                worker,
-                submit(
-                    client, worker, check, *(f for i in places for f in futures[4 * i : 4 * i + 4])
-                ),
-            )
-        )
-    answers = client.gather(
-        [submit(client, w, partial(on_worker, backend, _census), shard) for w, shard in surveyed]
-    )
-    owns, counts, layouts, n_offsets = zip(
-        *(row for answer in answers for row in answer), strict=True
-    )
-    classes = labels.merge_classes(
-        {label for own in owns for label in own.tolist()}, {own.dtype for own in owns}
-    )
-    layout = reduce(add, layouts)
-    if any(part.dtype != layout.dtype for part in layouts):
-        layout = replace(layout, dtype=backend.xp.float64)
-    labels.check_class_count(classes, layout.n_rows)
-    if offset is not None:
-        inputs.check_offset_scores(n_offsets[0], len(classes))
-    numbers = {label: place for place, label in enumerate(classes.tolist())}
-    totals = np.bincount(
-        [numbers[label] for own in owns for label in own.tolist()], np.concatenate(counts)
-    )
-    finish = partial(on_worker, backend, _final_shard, numbers, layout.dtype)
-    shards = [(worker, submit(client, worker, finish, shard)) for worker, shard in surveyed]
-    source = ClusterSource(client, shards, backend, layout, Meter(per_pass=layout.entries))
-    return Labelled(TrainingSet(source, totals), classes)
 
 
 def _predict_piece(predict: Callable[[Any, Any], Any], empty: Any, X: Any, offset: Any) -> Any:

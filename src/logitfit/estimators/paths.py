@@ -104,9 +104,7 @@ def regularization_path(  # noqa: PLR0913
         for place, fit in path.trace(problem, grid, settings.l1_ratio, start):
             messages.warn_unless_optimal(fit, settings, model._names, f"At C={grid[place]:g}: ")
             result.coefs[place], result.intercepts[place] = fit.model.coef, fit.model.intercept
-            result.converged[place], result.n_passes[place] = (
-                fit.stop is Stop.CONVERGED,
-                fit.n_passes,
-            )
+            result.converged[place] = fit.stop is Stop.CONVERGED
+            result.n_passes[place] = fit.n_passes
             progress.note(advance=True)
     return result

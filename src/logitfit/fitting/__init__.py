@@ -5,6 +5,7 @@ from collections.abc import Callable
 from logitfit.backends import Array
 from logitfit.data.training import TrainingSet
 from logitfit.fitting import exact, first_order
+from logitfit.fitting.goals import exact_goal
 from logitfit.fitting.problem import Problem
 from logitfit.fitting.settings import Fit, Model, Settings
 from logitfit.solvers.result import Result, Stop
@@ -13,7 +14,7 @@ __all__ = ["SOLVERS", "Fit", "Model", "Settings", "Stop", "describe", "fit"]
 
 
 def _exact(problem: Problem, start: Array | None) -> Result:
-    return exact.solve(problem.objective, exact.goal_for(problem, problem.objective), start)
+    return exact.solve(problem.objective, exact_goal(problem, problem.objective), start)
 
 
 SOLVERS: dict[str, Callable[[Problem, Array | None], Result]] = {

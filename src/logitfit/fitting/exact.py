@@ -7,15 +7,11 @@ from math import inf, isfinite
 
 from logitfit.backends import Array
 from logitfit.fitting import continuation, row_space
-from logitfit.fitting.problem import Problem
 from logitfit.fitting.warm_up import warm_up
 from logitfit.objective import Objective, Point
 from logitfit.objective.packed import Packed
 from logitfit.solvers import newton, plain_newton, working_set
-from logitfit.solvers.ladder import affords_exact_hessian
 from logitfit.solvers.result import (
-    PROMISED_ABSOLUTE_GAP,
-    PROMISED_GAP,
     Goal,
     Heirloom,
     Result,
@@ -27,26 +23,6 @@ from logitfit.solvers.result import (
 
 # A wide problem moves to its row space at once if that costs no more passes than this.
 _FEW_PASSES = 25
-
-
-def goal_for(problem: Problem, objective: Objective) -> Goal:
-    """Return the accuracy promise for this problem, tightened by `tol`."""
-    settings, n_rows = problem.settings, objective.source.layout.n_rows
-    polish = inf
-    if problem.is_small:
-        polish = 1e-16
-    elif objective.penalty.any_free and affords_exact_hessian(objective):
-        # Coefficients to within a millionth of their standard errors, or to float32's rounding.
-        polish = min(1e-15, 1e-12 / n_rows) if problem.is_float64 else 1e-13
-    return Goal(
-        relative=PROMISED_GAP
-        if settings.tol is None
-        else min(PROMISED_GAP, max(settings.tol, 1e-17)),
-        absolute=PROMISED_ABSOLUTE_GAP if problem.is_float64 else inf,
-        polish=polish,
-        max_iter=settings.max_iter or Goal().max_iter,
-        report=problem.reporter(),
-    )
 
 
 def _null_value(objective: Objective) -> float:

@@ -7,11 +7,12 @@ from math import isfinite
 from logitfit.backends import Array
 from logitfit.data.training import TrainingSet
 from logitfit.fitting import exact
+from logitfit.fitting.goals import exact_goal, first_order_goal
 from logitfit.fitting.problem import Problem
 from logitfit.fitting.settings import Fit, Model, Moments, Settings
 from logitfit.solvers import gradient_descent as gd
 from logitfit.solvers import stochastic
-from logitfit.solvers.result import Result, Stop, first_point
+from logitfit.solvers.result import PROMISED_GAP, Result, Stop, first_point
 
 _STEPS = 1000
 _EPOCHS = 10
@@ -19,8 +20,10 @@ _EPOCHS = 10
 
 def _optimum(problem: Problem) -> Result:
     """Find F* with the exact solver, so that a gap is measured and not guessed."""
-    reference = problem.for_exact_solver()
-    return exact.solve(reference.objective, exact.goal_for(reference, reference.objective))
+    tol = min(problem.settings.tol or PROMISED_GAP, PROMISED_GAP) / 100
+    settings = replace(problem.settings, solver="auto", tol=tol, max_iter=None, report=None)
+    reference = Problem(problem.training, settings)
+    return exact.solve(reference.objective, exact_goal(reference, reference.objective))
 
 
 def _zero(problem: Problem) -> Array:
@@ -30,24 +33,22 @@ def _zero(problem: Problem) -> Array:
 
 def gradient_descent(problem: Problem, start: Array | None) -> Result:
     """Run batch gradient descent, from zero unless there is a start."""
-    start, goal = _zero(problem) if start is None else start, problem.first_order_goal(_STEPS)
+    start, goal = _zero(problem) if start is None else start, first_order_goal(problem, _STEPS)
     optimum = cache(lambda: _optimum(problem))
     return gd.minimise(problem.objective, start, goal, problem.settings.learning_rate, optimum)
 
 
 def _epoch(problem: Problem, state: stochastic.State, total_weight: float, seed: int) -> Result:
     """Step through every row once, and evaluate the answer on all of them."""
-    objective, settings, layout = (
-        problem.objective,
-        problem.settings,
-        problem.objective.source.layout,
-    )
+    objective = problem.objective
+    settings = problem.settings
+    layout = problem.objective.source.layout
     # A batch should have at least as many entries as a step has parameters to update.
     least = layout.n_rows * layout.n_columns // max(layout.entries, 1)
     size = settings.batch_size or max(min(256, layout.n_rows // 100), 64, least)
-    descent = stochastic.Descent(
-        objective, total_weight, settings.learning_rate, problem.moments_in_frame
-    )
+    moments, asarray = problem.coordinates.moments, objective.backend.asarray
+    mean, variance = asarray(moments.mean - problem.coordinates.shift), asarray(moments.variance)
+    descent = stochastic.Descent(objective, total_weight, settings.learning_rate, (mean, variance))
     before = state.average
     for batch in stochastic.batches(objective, size, seed):
         descent.step(state, batch)
@@ -65,7 +66,7 @@ def _epoch(problem: Problem, state: stochastic.State, total_weight: float, seed:
 
 def stochastic_descent(problem: Problem, start: Array | None) -> Result:
     """Run `max_iter` epochs, or with a `tol`, until the gap is that small."""
-    goal, n_rows = problem.first_order_goal(_EPOCHS), problem.objective.source.layout.n_rows
+    goal, n_rows = first_order_goal(problem, _EPOCHS), problem.objective.source.layout.n_rows
     start = _zero(problem) if start is None else start
     state, values, optimum = stochastic.State(start, start, 0), [], cache(lambda: _optimum(problem))
     first_value = (
@@ -118,11 +119,9 @@ def update(
     state = stochastic.State(average, average, 0)
     weight = training.source.layout.n_rows * training.weight_unit
     if earlier is not None:
-        state.theta, state.steps, weight = (
-            problem.parameters(earlier.iterate),
-            earlier.steps,
-            weight + earlier.weight,
-        )
+        state.theta = problem.parameters(earlier.iterate)
+        state.steps = earlier.steps
+        weight = weight + earlier.weight
     result = _epoch(problem, state, weight / training.weight_unit, settings.seed + state.steps)
     iterate = result.point.theta if result.stop is Stop.DIVERGED else state.theta
     # The batch carries only its share of the penalty.
@@ -130,5 +129,5 @@ def update(
     share = training.source.layout.n_rows * training.weight_unit / weight
     result.values = [result.point.value - (1 - share) * penalty]
     return problem.fit_of(result), Online(
-        problem.model(iterate), state.steps, weight, problem.moments
+        problem.model(iterate), state.steps, weight, problem.coordinates.moments
     )

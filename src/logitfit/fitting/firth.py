@@ -7,6 +7,7 @@ import numpy as np
 
 from logitfit.backends import Array
 from logitfit.fitting import exact
+from logitfit.fitting.goals import reporter
 from logitfit.fitting.problem import Problem
 from logitfit.fitting.settings import Fit
 from logitfit.objective.information import inverse_of
@@ -35,7 +36,9 @@ def jeffreys_of(problem: Problem) -> Jeffreys:
 def penalised_log_likelihood(problem: Problem, value: float) -> float:
     """Turn the objective's value into log L + log det(information) / 2, in the user's units."""
     unit, width = problem.training.weight_unit, problem.objective.shape[1]
-    return -unit * value + 0.5 * width * log(unit) + float(np.sum(np.log(problem.scale)))
+    return (
+        -unit * value + 0.5 * width * log(unit) + float(np.sum(np.log(problem.coordinates.scale)))
+    )
 
 
 def _start(problem: Problem, jeffreys: Jeffreys) -> FirthPoint:
@@ -58,7 +61,7 @@ def fit(problem: Problem) -> Fit:
     """Maximise the penalised likelihood."""
     jeffreys, settings, unit = jeffreys_of(problem), problem.settings, problem.training.weight_unit
     goal = Goal(
-        absolute=_GAP / unit, max_iter=settings.max_iter or _STEPS, report=problem.reporter()
+        absolute=_GAP / unit, max_iter=settings.max_iter or _STEPS, report=reporter(problem)
     )
     outcome = firth.minimise(jeffreys, _start(problem, jeffreys), goal)
     result = outcome.result
@@ -86,11 +89,9 @@ class Profile:
 
     def _move(self, point: FirthPoint, to: float) -> tuple[FirthPoint, float, float]:
         """Return the best point at a value, twice the log likelihood lost, and its slope."""
-        jeffreys, backend, across = (
-            self.jeffreys,
-            self.jeffreys.objective.backend,
-            self._across(point),
-        )
+        jeffreys = self.jeffreys
+        backend = self.jeffreys.objective.backend
+        across = self._across(point)
         start = jeffreys.evaluate(
             point.theta + (to - self.dot(point.theta)) / self.dot(across) * across, point
         )

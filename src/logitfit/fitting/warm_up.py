@@ -7,10 +7,11 @@ from logitfit.backends import Array, to_numpy
 from logitfit.data.columns import magnitudes_and_support
 from logitfit.data.sampling import boost_for, sample
 from logitfit.objective import Objective
+from logitfit.objective.joint import Joint
 from logitfit.penalty import Penalty
-from logitfit.solvers.ladder import first_rung
-from logitfit.solvers.result import Goal, Heirloom, Result
-from logitfit.solvers.schedule import bequeath
+from logitfit.solvers.keeper import EXACT_DOUBT, Keeper
+from logitfit.solvers.ladder import Rung, first_rung, joint_rung
+from logitfit.solvers.result import Goal, Heirloom, Result, WorkingSet
 
 _GROWTH = 8
 _ROWS_PER_COLUMN = 25
@@ -45,6 +46,24 @@ def _prior_for_rare_columns(smaller: Objective, boost: float) -> Penalty | None:
     return replace(smaller.penalty, ridge=smaller.penalty.ridge + prior)
 
 
+def _bequeath(
+    sample: Objective, result: Result, wanted: Rung, boost: float, any_rare: bool
+) -> Heirloom | None:
+    """Return what a fit on `boost` times as many rows should start with, if it wants this rung."""
+    if isinstance(result.heirloom, WorkingSet):
+        return None
+    guide = result.heirloom and replace(result.heirloom, only_a_guide=True)
+    serves = wanted.kind is Joint and not any_rare
+    if guide and not serves:
+        return guide
+    fraction = 3 * wanted.fraction * boost if guide else 1.0
+    keeper = Keeper(
+        sample, result.point, guide, joint_rung(sample, fraction if fraction < 0.3 else 1.0)
+    )
+    # The sample's rows are among all rows, so its Hessian overstates by at most their weight.
+    return Heirloom(keeper.hessian, boost * keeper.doubt / EXACT_DOUBT, only_a_guide=not serves)
+
+
 def warm_up(
     objective: Objective, solve: Callable[[Objective, Goal, Array | None, Heirloom | None], Result]
 ) -> tuple[Array | None, Heirloom | None]:
@@ -61,16 +80,6 @@ def warm_up(
         sampling_gap = 0.5 * objective.shape[0] * objective.shape[1] * boost
         goal = Goal(relative=0.02, absolute=0.5 * sampling_gap, max_iter=30, rough=True)
         result = solve(smaller, goal, theta, heirloom)
-        theta, guide = result.point.theta, result.heirloom
-        heirloom = (
-            bequeath(
-                smaller,
-                result.point,
-                replace(guide, only_a_guide=True) if isinstance(guide, Heirloom) else None,
-                None if any_rare else first_rung(objective),
-                boost,
-            )
-            if guide is None or isinstance(guide, Heirloom)
-            else None
-        )
+        theta = result.point.theta
+        heirloom = _bequeath(smaller, result, first_rung(objective), boost, any_rare)
     return theta, heirloom

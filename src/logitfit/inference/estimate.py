@@ -18,7 +18,7 @@ from logitfit.fitting.problem import Problem
 from logitfit.fitting.settings import HostArray
 from logitfit.inference.summary import Summary
 from logitfit.objective import Point, information
-from logitfit.objective.hessians import Joint
+from logitfit.objective.joint import Joint
 from logitfit.solvers.result import Goal, first_point
 
 _COVARIANCES = ("nonrobust", "HC0", "HC1", "cluster")
@@ -167,10 +167,12 @@ class _Analysis:
     def _to_terms(self, centre: Array | float) -> HostArray:
         """Return the map from one class's centred parameters to the user's, intercept first."""
         problem, n_columns = self.problem, self.problem.n_columns
-        slopes = np.eye(n_columns, self.objective.shape[1]) / np.reshape(problem.scale, (-1, 1))
+        slopes = np.eye(n_columns, self.objective.shape[1]) / np.reshape(
+            problem.coordinates.scale, (-1, 1)
+        )
         if not self.objective.intercept:
             return slopes
-        origin = problem.origin / problem.scale + (
+        origin = problem.coordinates.origin / problem.coordinates.scale + (
             centre if isinstance(centre, float) else to_numpy(centre)
         )
         return np.vstack([np.append(-origin * np.ones(n_columns), 1.0), slopes])

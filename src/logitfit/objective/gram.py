@@ -1,7 +1,7 @@
 """Passes that compute the Hessian, or pieces of it, from all rows or from well-chosen ones."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from logitfit.backends import Array, DType
 from logitfit.data import Block
@@ -104,18 +104,17 @@ class GramPass:
             block, self.loss.backend.xp.sum(self._survey(block)[1], axis=0), None
         )
 
+    def run(self, objective: Objective, on_block: Callable[[Block], Results]) -> list[Array]:
+        """Sum one of the methods above over large blocks, and return each of its matrices."""
+        (n_scores, width), costs = objective.shape, objective.backend.costs
+        most_rows = int(costs.gram_rows(width, 8) / self.fraction)
+        most_rows = min(most_rows, 8 * costs.block_scores // n_scores + 1)
+        results = objective.source.sum_large(on_block, most_rows)
+        return [_border(objective, *results[k : k + 3]) for k in range(0, len(results), 3)]
 
-def run_gram_pass(objective: Objective, job: GramPass, kind: str) -> Results:
-    """Run one of GramPass's methods on blocks large enough for efficient products."""
-    n_scores, width = objective.shape
-    costs = objective.backend.costs
-    draws = costs.gram_rows(width, 8)
-    most_rows = min(int(draws / job.fraction), 8 * costs.block_scores // n_scores + 1)
-    return objective.source.sum_large(getattr(job, kind), most_rows)
 
-
-def border(objective: Objective, square: Array, sides: Array, corner: Array) -> Array:
-    """Put a GramPass's results together, as (j, columns + 1, j, columns + 1)."""
+def _border(objective: Objective, square: Array, sides: Array, corner: Array) -> Array:
+    """Put one matrix together, as (j, columns + 1, j, columns + 1)."""
     xp, j = objective.backend.xp, corner.shape[0]
     n_columns = square.shape[0] // j
     gram = xp.empty(
@@ -127,61 +126,3 @@ def border(objective: Objective, square: Array, sides: Array, corner: Array) -> 
     gram[:, -1, :, :-1] = xp.permute_dims(sides, (2, 0, 1))
     gram[:, -1, :, -1] = corner
     return gram
-
-
-def _curvature_sums(loss: Loss, affine: Affine, squares: bool, block: Block) -> Results:
-    curvature = block.weigh(loss.curvature(affine.margins(block)))
-    sums = loss.backend.total(curvature, 1)[:, None], block.X.transposed_times(curvature)
-    if not squares:
-        return sums
-    return (*sums, block.X.apply(loss.backend.xp.square).transposed_times(curvature))
-
-
-def curvature_sums(objective: Objective, theta: Array, *, squares: bool) -> Results:
-    """Return the sums of h, h x and, if asked, h x^2, for each class's curvature h."""
-    on_block = partial(_curvature_sums, objective.loss, objective.affine(theta), squares)
-    return objective.source.sum(on_block, theta.shape[0])
-
-
-def _falls(loss: Loss, stacked: Affine, limit: float, block: Block) -> Results:
-    xp, total = loss.backend.xp, loss.backend.total
-    scores = xp.reshape(stacked.scores(block), (-1, loss.n_scores, block.n_rows))
-    old, new = (block.weigh(loss.curvature(block.with_offset(scores[i, ...]))) for i in range(2))
-    # Rows whose curvature is below 1e-30 have no say in any Hessian.
-    falls = (old + 1e-30) / (new + 1e-30)
-    along = loss.curvature_along(block.with_offset(scores[0, ...]), scores[2:, ...])
-    leverages = block.weigh(xp.mean(along, axis=0))
-    return xp.astype(xp.max(falls), xp.float64), total(xp.where(falls <= limit, 0.0, leverages))
-
-
-def _largest_and_total(loss: Loss, left: Results, right: Results) -> Results:
-    return loss.backend.xp.maximum(left[0], right[0]), left[1] + right[1]
-
-
-def curvature_falls(
-    objective: Objective, before: Array, after: Array, probes: Array, limit: float
-) -> list[float]:
-    """Compare the rows' curvature at two points.
-
-    Return the largest factor by which one falls, and the total leverage of those that fall by more
-    than `limit`.
-    """
-    loss, stacked = objective.loss, objective.backend.xp.concat([before, after, probes])
-    on_block = partial(_falls, loss, objective.affine(stacked), limit)
-    return objective.backend.read(
-        *objective.source.sum(on_block, stacked.shape[0], partial(_largest_and_total, loss))
-    )
-
-
-def _largest_score(affine: Affine, block: Block) -> Results:
-    xp = block.X.backend.xp
-    return xp.astype(xp.max(xp.abs(affine.scores(block))), xp.float64), 0
-
-
-def largest_move(objective: Objective, step: Array) -> float:
-    """Return the most that a step changes any margin."""
-    on_block, combine = (
-        partial(_largest_score, objective.affine(step)),
-        partial(_largest_and_total, objective.loss),
-    )
-    return objective.backend.read(objective.source.sum(on_block, step.shape[0], combine)[0])[0]

@@ -1,4 +1,4 @@
-"""Models of the Hessian, from a diagonal to the whole matrix.
+"""What models of the Hessian share, and the ones that leave parts of it out.
 
 All of them work in centred coordinates, where the intercept is b + W . centre. That takes away the
 coupling between the intercept and the columns, which is most of the trouble with raw data.
@@ -7,22 +7,15 @@ coupling between the intercept and the columns, which is most of the trouble wit
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from math import exp, log
 
 from logitfit.backends import Array, DType
 from logitfit.objective.chain_rule import Objective
+from logitfit.objective.curvature import curvature_sums
 from logitfit.objective.factor import NO_CURVATURE, NOISE, Factor, UnusableHessianError
-from logitfit.objective.gram import (
-    GramPass,
-    border,
-    curvature_falls,
-    curvature_sums,
-    largest_move,
-    run_gram_pass,
-)
+from logitfit.objective.gram import GramPass
 from logitfit.penalty import Penalty
 
-_TINY = 1e-300
+TINY = 1e-300
 
 
 @dataclass(slots=True)
@@ -38,10 +31,8 @@ class Request:
     def gram_pass(self, *, by_leverage: bool = True) -> GramPass:
         """Return the pass that computes it."""
         objective, previous, xp = self.objective, self.previous, self.objective.backend.xp
-        centre, stacked = (
-            objective.centre if previous is None else previous.overall_mean(),
-            self.theta,
-        )
+        centre = objective.centre if previous is None else previous.overall_mean()
+        stacked = self.theta
         if not objective.intercept:
             centre = xp.zeros_like(centre)
         if by_leverage and self.fraction < 1 and previous is not None:
@@ -158,7 +149,7 @@ class Diagonal(Hessian):
         totals, sums, squares = curvature_sums(objective, self.theta, squares=True)
         if not backend.read(backend.total(squares))[0] < float("inf"):
             raise UnusableHessianError
-        self.totals = totals + _TINY
+        self.totals = totals + TINY
         self.centre = self.means = sums / self.totals
         noise = NOISE[backend.itemsize(objective.source.layout.dtype)]
         variances = xp.maximum(squares - sums * self.means, noise * squares)
@@ -190,10 +181,10 @@ class Shared(Hessian):
         super().__init__(request)
         objective, job = self.objective, request.gram_pass(by_leverage=False)
         totals, sums = curvature_sums(objective, self.theta, squares=False)
-        self.totals = totals + _TINY
+        self.totals = totals + TINY
         self.means = sums / self.totals
         job.centre = self.overall_mean() if objective.intercept else job.centre
-        gram = border(objective, *run_gram_pass(objective, job, "pooled"))
+        (gram,) = job.run(objective, job.pooled)
         matrix = self.in_parameters(gram) / self.totals.shape[0]
         self.of_data = matrix[:-1, :-1] if objective.intercept else matrix
         self.centre = self.means
@@ -223,10 +214,9 @@ class PerClass(Hessian):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         objective, xp, job = self.objective, self.backend.xp, request.gram_pass()
-        results = run_gram_pass(objective, job, "per_class")
-        grams = [border(objective, *results[k : k + 3]) for k in range(0, len(results), 3)]
+        grams = job.run(objective, job.per_class)
         last_rows = xp.stack([gram[0, -1, 0, :] for gram in grams])
-        self.centre, self.totals = job.centre, last_rows[:, -1:] + _TINY
+        self.centre, self.totals = job.centre, last_rows[:, -1:] + TINY
         self.means = self.centre + last_rows[:, :-1] / self.totals
         self.of_data = [self.in_parameters(gram) for gram in grams]
 
@@ -240,118 +230,3 @@ class PerClass(Hessian):
     def _unwhiten(self, noise: Array) -> Array:
         rows = [f.triangle.backward(noise[:, k, :]) for k, f in enumerate(self.factors)]
         return self.backend.xp.stack(rows, axis=1)
-
-
-class Joint(Hessian):
-    """The whole Hessian."""
-
-    face: Array | None
-    factor: Factor | None
-
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        objective, xp, job = self.objective, self.backend.xp, request.gram_pass()
-        gram = objective.loss.assemble(border(objective, *run_gram_pass(objective, job, "joint")))
-        last_rows = xp.concat([gram[k, -1:, k, :] for k in range(gram.shape[0])])
-        self.centre, self.totals = job.centre, last_rows[:, -1:] + _TINY
-        self.means = self.centre + last_rows[:, :-1] / self.totals
-        self.of_data = self.in_parameters(gram)
-
-    def _prepare(self, penalty: Penalty) -> None:
-        xp, n_scores = self.backend.xp, self.objective.shape[0]
-        self.ridge, self.matrix, self.face = penalty.ridge, self.of_data, None
-        if n_scores > 1:
-            self.ridge = xp.tile(penalty.ridge, (n_scores,))
-            self.matrix = self.of_data + self._across_classes(penalty.ridge, penalty.sums_to_zero())
-        # With a lasso term, only the block of the entries that may move is ever factored.
-        self.factor = self._factor(self.matrix, self.ridge) if penalty.smooth else None
-
-    def _across_classes(self, ridge: Array, columns: Array) -> Array:
-        """Return terms that make some columns definite, and change no step that sums to zero.
-
-        Adding one number to a column's coefficient in every class changes no probability. The ridge
-        is taken off that direction, and d d' / sum(d), for the column's diagonal d, is put on it.
-        """
-        backend, xp, (n_scores, width) = self.backend, self.backend.xp, self.objective.shape
-        d = xp.reshape(xp.linalg.diagonal(self.of_data), (n_scores, width)) + ridge
-        shares = d / (xp.sum(d, axis=0) + _TINY)
-        terms = d[:, :, None] * shares.T - (ridge / n_scores)[:, None]
-        chosen = backend.eye(width) * xp.astype(columns, xp.float64)
-        return xp.reshape(terms[..., None] * chosen[:, None, :], self.of_data.shape)
-
-    def _rows(self, stack: Array) -> Array:
-        return self.backend.xp.reshape(stack, (-1, self.matrix.shape[0]))
-
-    def times(self, steps: Array) -> Array:
-        """Multiply a stack of centred steps by the Hessian."""
-        rows = self._rows(steps)
-        return self.backend.xp.reshape(rows @ self.matrix + rows * self.ridge, steps.shape)
-
-    @cached_property
-    def _damping(self) -> Array:
-        return max(self.noise, 1e-12) * self.backend.xp.linalg.diagonal(self.of_data) + NO_CURVATURE
-
-    def solve_on(self, face: Array, gradient: Array) -> Array:
-        """Apply the inverse of the block of the entries in a mask, in centred coordinates."""
-        self.face, self.factor = self._rows(face)[0, :], None
-        step = self.backend.solve_on(
-            self.face, self.matrix, self.ridge + self._damping, self._rows(gradient)[0, :]
-        )
-        return self.backend.xp.reshape(step, gradient.shape)
-
-    def current_factor(self) -> Factor:
-        """Return the factor of the matrix, or of the block that `solve_on` last used."""
-        if self.factor is None:
-            terms = (self.matrix, self.ridge) if self.face is None else self._on_face(self.face)
-            self.factor = self._factor(*terms)
-        return self.factor
-
-    def _on_face(self, face: Array) -> tuple[Array, Array]:
-        xp, matrix, penalty = self.backend.xp, self.matrix, self.penalty
-        assert penalty is not None
-        if self.objective.shape[0] > 1:
-            # Where every class may move, the loss is flat by design, and not by rounding.
-            free = xp.all(xp.reshape(face, self.objective.shape), axis=0) & ~penalty.sums_to_zero()
-            matrix = matrix + self._across_classes(penalty.ridge, free)
-        inside = xp.astype(face, xp.float64)
-        return matrix * inside * inside[:, None], self.ridge * inside + (1.0 - inside)
-
-    def is_blurred(self, noise: float = 0.0) -> bool:
-        """Say whether its rounding, or some larger noise, hides a direction's curvature."""
-        factor = self.current_factor()
-        return not factor.least_eigenvalue > 4 * max(noise, factor.noise)
-
-    def hidden_factor(self) -> float:
-        """Return by how much the added noise may overstate a direction's curvature."""
-        if not self.is_blurred():
-            return 1.0
-        assert self.penalty is not None
-        if not self.penalty.all_ridged:
-            return 1e3  # nothing bounds it; what lies further below rounding counts as collinear
-        xp, factor = self.backend.xp, self.current_factor()
-        ratios = xp.where(self.ridge > 0, factor.diagonal / self.ridge, 0.0)
-        return min(1e9, 1 + factor.noise * self.backend.read(xp.max(ratios))[0])
-
-    def curvature_fall(self, theta: Array, limit: float) -> float:
-        """Bound the factor by which this overstates the curvature at another point.
-
-        That is the most that any row's has fallen, unless the rows beyond `limit` have next to no
-        share in any direction of the Hessian, which their total leverage bounds.
-        """
-        # A curvature changes by at most exp(the change in the differences between margins).
-        move = largest_move(self.objective, theta - self.theta) * (1 if theta.shape[0] == 1 else 4)
-        if move <= log(limit):
-            return exp(move)
-        probes = self.probes(6 if theta.shape[0] == 1 else 10)
-        largest, leverage = curvature_falls(self.objective, self.theta, theta, probes, limit)
-        return min(largest, limit) if leverage < 0.04 else largest
-
-    def _solve(self, gradient: Array) -> Array:
-        return self.backend.xp.reshape(
-            self.current_factor().solve(self._rows(gradient)), gradient.shape
-        )
-
-    def _unwhiten(self, noise: Array) -> Array:
-        xp, rows = self.backend.xp, self._rows(noise)
-        rows = rows if self.face is None else xp.where(self.face, rows, 0.0)
-        return xp.reshape(self.current_factor().triangle.backward(rows), noise.shape)

@@ -8,8 +8,9 @@ from logitfit.data.columns import weights_row
 from logitfit.data.source import Results
 from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective
-from logitfit.objective.gram import GramPass, border, run_gram_pass
-from logitfit.objective.hessians import Joint, Request
+from logitfit.objective.gram import GramPass
+from logitfit.objective.hessians import Request
+from logitfit.objective.joint import Joint
 
 # Columns are collinear if, at unit variance, some combination of them has less variance than this.
 _COLLINEAR = 1e-12
@@ -54,7 +55,7 @@ def score_products(hessian: Joint) -> Array:
     objective = hessian.objective
     affine = objective.affine(hessian.theta)
     job = GramPass(objective.loss, affine, hessian.centre, objective.backend.xp.float64)
-    return hessian.in_parameters(border(objective, *run_gram_pass(objective, job, "of_residuals")))
+    return hessian.in_parameters(*job.run(objective, job.of_residuals))
 
 
 def _group_sums(loss: Loss, affine: Affine, centre: Array, groups: Array, block: Block) -> Results:
@@ -87,11 +88,9 @@ def _add_groups(loss: Loss, n_groups: int, left: Results, right: Results) -> Res
 def cluster_products(hessian: Joint, groups: Array, n_groups: int) -> tuple[Array, int]:
     """Return sum_c g_c g_c' for the clusters' gradients, and how many clusters have weight."""
     objective, backend, xp = hessian.objective, hessian.backend, hessian.backend.xp
-    loss, n_scores, width = (
-        objective.loss,
-        objective.loss.n_scores,
-        objective.source.layout.n_columns + 1,
-    )
+    loss = objective.loss
+    n_scores = objective.loss.n_scores
+    width = objective.source.layout.n_columns + 1
     on_block = partial(_group_sums, loss, objective.affine(hessian.theta), hessian.centre, groups)
     results = objective.source.sum(
         on_block, n_scores * width // 4 + 1, partial(_add_groups, loss, n_groups)

@@ -17,8 +17,8 @@ from logitfit.data.source import Results
 from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective, Point
 from logitfit.objective.factor import UnusableHessianError
-from logitfit.objective.hessians import Joint
 from logitfit.objective.information import exact_hessian
+from logitfit.objective.joint import Joint
 
 
 @dataclass(slots=True)

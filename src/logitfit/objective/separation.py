@@ -9,7 +9,8 @@ from logitfit.data.columns import weights_row
 from logitfit.data.source import Results
 from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective
-from logitfit.objective.hessians import Joint, Request
+from logitfit.objective.hessians import Request
+from logitfit.objective.joint import Joint
 
 # A row may go the wrong way by this share of the terms that make up its margin.
 _SLACK = 1e-5

@@ -9,8 +9,9 @@ from math import inf
 
 from logitfit.backends import Array
 from logitfit.objective import Objective, Point
-from logitfit.objective.gram import largest_move
-from logitfit.objective.hessians import Diagonal, Joint, Request
+from logitfit.objective.curvature import largest_move
+from logitfit.objective.hessians import Diagonal, Request
+from logitfit.objective.joint import Joint
 from logitfit.solvers.line_search import Step
 from logitfit.solvers.schedule import Schedule
 from logitfit.solvers.separation_watch import SeparationWatch

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from math import log
 
 from logitfit.objective import Objective
-from logitfit.objective.hessians import Diagonal, Hessian, Joint, PerClass, Shared
+from logitfit.objective.hessians import Diagonal, Hessian, PerClass, Shared
+from logitfit.objective.joint import Joint
 
 _LEAST_DRAWS = 10  # for each parameter of a sampled Hessian
 

@@ -3,7 +3,8 @@
 from math import inf
 
 from logitfit.objective import Objective, Point
-from logitfit.objective.hessians import Diagonal, Joint
+from logitfit.objective.hessians import Diagonal
+from logitfit.objective.joint import Joint
 from logitfit.solvers import proximal_newton, quasi_newton
 from logitfit.solvers.certificate import Certificate
 from logitfit.solvers.line_search import Step, rounding_of, search

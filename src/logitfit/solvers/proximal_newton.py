@@ -11,7 +11,7 @@ from math import inf
 
 from logitfit.backends import Array
 from logitfit.objective import Objective, Point
-from logitfit.objective.hessians import Joint
+from logitfit.objective.joint import Joint
 from logitfit.penalty import clip
 from logitfit.solvers.line_search import Step
 
@@ -28,10 +28,8 @@ class _Model:
         self.backend = backend = objective.backend
         self.penalty, self.hessian = objective.penalty, hessian
         self.start, self.start_gradient = point.theta, hessian.centred(point.gradient)
-        self.theta, self.steepest = (
-            point.theta,
-            self.penalty.steepest(point.theta, self.start_gradient),
-        )
+        self.theta = point.theta
+        self.steepest = self.penalty.steepest(point.theta, self.start_gradient)
         self.barred = backend.full(point.theta.shape, False, backend.xp.bool)
         self.value = self.value_when_solved = backend.full((), 0)
         self.done = backend.full((), False, backend.xp.bool)

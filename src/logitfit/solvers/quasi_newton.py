@@ -59,11 +59,9 @@ class Memory:
             plain = initial(gradient[None, ...])[0, ...]
             return plain, plain
         xp, used, shape = self.backend.xp, min(self.count, _MEMORY), gradient.shape
-        s, y, r_inverse = (
-            self.pairs[0, :used, :],
-            self.pairs[1, :used, :],
-            self.r_inverse[:used, :used],
-        )
+        s = self.pairs[0, :used, :]
+        y = self.pairs[1, :used, :]
+        r_inverse = self.r_inverse[:used, :used]
         flat, newest = xp.reshape(gradient, (-1,)), y[(self.count - 1) % _MEMORY, :]
         shares = r_inverse @ (s @ flat)
         solved = initial(xp.reshape(xp.concat([flat, flat - shares @ y, newest]), (3, *shape)))

@@ -2,7 +2,8 @@
 
 from logitfit.backends import Array
 from logitfit.objective import Objective, Point
-from logitfit.objective.hessians import Hessian, Joint
+from logitfit.objective.hessians import Hessian
+from logitfit.objective.joint import Joint
 from logitfit.objective.separation import flattened_parts, lone_separators, separating_columns
 from logitfit.solvers.line_search import Step
 

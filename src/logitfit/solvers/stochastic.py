@@ -43,11 +43,10 @@ class Descent:
         objective: Objective,
         total_weight: float,
         rate: float | None,
-        moments: tuple[Array, Array] | None,
+        moments: tuple[Array, Array],
     ) -> None:
         self.objective, self.total_weight, self.rate = objective, total_weight, rate
         if rate is None:
-            assert moments is not None
             backend, xp, (mean, variance) = objective.backend, objective.backend.xp, moments
             if not objective.intercept:
                 mean = mean if objective.anchor is None else mean + objective.anchor
@@ -102,10 +101,8 @@ class Descent:
         changes = objective.affine(self._uncentred(direction)).scores(batch)
         # A row's curvature is at most its residual. The floor allows for its growing along the
         # step.
-        sizes, most = (
-            xp.abs(residuals),
-            batch.weigh(xp.ones_like(residuals)) * (0.25 / batch.n_rows),
-        )
+        sizes = xp.abs(residuals)
+        most = batch.weigh(xp.ones_like(residuals)) * (0.25 / batch.n_rows)
         curvatures = xp.minimum(sizes + 0.1 * most / residuals.shape[0], most)
         curvature = backend.total(curvatures * xp.square(changes)) + of_ridge
         # A few rows say little, however well a long step would fit them.

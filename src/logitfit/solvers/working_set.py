@@ -5,7 +5,7 @@ from math import inf
 
 from logitfit.backends import Array
 from logitfit.objective import Objective, Point
-from logitfit.objective.hessians import Joint
+from logitfit.objective.joint import Joint
 from logitfit.solvers import newton
 from logitfit.solvers.ladder import first_rung
 from logitfit.solvers.result import Goal, Heirloom, Result, Stop, WorkingSet, better_of
@@ -80,11 +80,9 @@ def minimise(
     guess: Array | None,
 ) -> Result:
     """Minimise from an evaluated point. Each working set counts as one iteration."""
-    backend, xp, n_columns = (
-        objective.backend,
-        objective.backend.xp,
-        objective.source.layout.n_columns,
-    )
+    backend = objective.backend
+    xp = objective.backend.xp
+    n_columns = objective.source.layout.n_columns
     values: list[float] = []
     result: Result | None = None
     rough = True

@@ -1,0 +1,67 @@
+"""Chooses the coordinates in which a solver sees the columns.
+
+The exact solver gets whatever saves digits. For plain gradient steps the coordinates are part of
+the method, so they get the user's own, or standardised ones.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from logitfit.backends import Array, to_numpy
+from logitfit.data import Source
+from logitfit.data.columns import check_finite, mean_and_variance, survey
+from logitfit.fitting.settings import HostArray, Moments, Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Coordinates:
+    """The source's columns are (X - shift) / scale. A plain number stands for every column."""
+
+    source: Source
+    centre: Array  # roughly the mean of the source's columns
+    shift: HostArray | float
+    scale: HostArray | float
+    origin: HostArray | float  # the shift that the intercept absorbs
+    spread: HostArray | float  # the factor on a coefficient in the penalty
+    moments: Moments  # of X; rough, unless the settings need them
+
+    def anchor(self) -> Array | None:
+        """Return the rest of the shift, which has to be added back to the columns."""
+        anchor = (self.shift - self.origin) / self.scale
+        if isinstance(anchor, float) or not anchor.any():
+            return None
+        return self.source.backend.asarray(anchor)
+
+
+def choose(
+    source: Source, settings: Settings, weight: float, earlier: Moments | None
+) -> Coordinates:
+    """Return coordinates for rows of some total weight. `earlier` rows count in the moments too."""
+    first_order = settings.solver in {"gd", "sgd"}
+    adaptive = settings.solver == "sgd" and settings.learning_rate is None
+    plain = first_order and not adaptive
+    frame = survey(source, rescale=not first_order)
+    source = source.reframed(frame.shift, frame.scale)
+    shift = 0.0 if frame.shift is None else to_numpy(frame.shift)
+    scale = 1.0 if frame.scale is None else to_numpy(frame.scale)
+    if settings.standardize or adaptive:
+        mean, variance = map(to_numpy, mean_and_variance(source))
+        if not np.isfinite(variance).all():
+            check_finite(source)
+        moments = Moments(weight, mean + shift, variance)
+        moments = moments if earlier is None else earlier.merged(moments)
+    else:
+        moments = Moments(
+            weight, to_numpy(frame.centre) * scale + shift, to_numpy(frame.spread) ** 2
+        )
+    origin = shift if settings.fit_intercept and not plain else 0.0
+    chosen = Coordinates(source, frame.centre, shift, scale, origin, 1 / scale, moments)
+    if not settings.standardize:
+        return chosen
+    spread = np.sqrt(np.where(moments.variance > 0, moments.variance, 1.0))
+    if not plain:
+        return replace(chosen, spread=spread)
+    source = source.reframed(None, source.backend.asarray(spread))
+    origin = moments.mean if settings.fit_intercept else 0.0
+    return replace(chosen, source=source, scale=spread, origin=origin, spread=1.0)
