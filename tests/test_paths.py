@@ -9,7 +9,7 @@ from sklearn.metrics import f1_score, get_scorer, make_scorer
 from sklearn.model_selection import GroupKFold, ShuffleSplit, StratifiedKFold
 
 from logitfit import LogisticRegression, LogisticRegressionCV, regularization_path
-from tests.reference import Truth, make, make_sparse
+from tests.reference import Truth, labels_for, make, make_sparse
 
 
 def assert_each_is_optimal(path, X, y, offset=None, **parameters):
@@ -202,3 +202,20 @@ def test_a_named_scorer_takes_text_labels_after_the_fit_too():
     text = np.array(["no", "yes"])[y]
     model = LogisticRegressionCV(Cs=2, scoring="f1").fit(X, text)
     assert model.score(X, text) == f1_score(text, model.predict(X), pos_label="yes")
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.uint8])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_one_hot_table_is_compressed_for_many_fits_to_the_same_optima(dtype, order):
+    rng = np.random.default_rng(0)
+    X = np.hstack([np.eye(40, dtype=dtype)[rng.integers(40, size=20_000)] for _ in range(3)])
+    X, y = np.asarray(X, order=order), labels_for(X.astype(float))
+    with LogisticRegression()._training(X, y, None, None) as data:
+        assert data.compressed().training.source.layout.is_sparse
+    path = regularization_path(X, y, Cs=[0.01, 1.0])
+    model = LogisticRegression(C=1.0, l1_ratio=1).fit(X, y)
+    value = Truth(model, X, y).value()
+    model.coef_, model.intercept_ = path.coefs[1], path.intercepts[1]
+    assert Truth(model, X, y).value() == pytest.approx(value, rel=1e-6)
+    search = LogisticRegressionCV(Cs=[1.0], l1_ratios=[1], cv=2).fit(X, y)
+    assert search.loss_curve_[-1] == pytest.approx(value / len(y), rel=1e-6)

@@ -127,7 +127,9 @@ class LogisticRegressionCV(LinearClassifier):
             ratios if self.penalty in {"auto", "elasticnet"} else ratios[:1]
         )
         get_scorer(self.scoring)
-        with draft._training(X, y, sample_weight, offset) as data:
+        with draft._training(X, y, sample_weight, offset) as given:
+            as_given = scoring.wants_features(self.scoring)
+            data = given if as_given else given.compressed()
             draft._fit(data, X, groups)
         return self._adopt(draft)
 

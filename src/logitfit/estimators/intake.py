@@ -7,6 +7,7 @@ import numpy as np
 
 from logitfit.backends import Array, Backend
 from logitfit.data import Block, Matrix, MemorySource, Source
+from logitfit.data.compression import compressed
 from logitfit.data.stream import overflowing
 from logitfit.data.training import TrainingSet, class_totals
 from logitfit.estimators import inputs, labels
@@ -22,6 +23,10 @@ class Labelled:
 
     training: TrainingSet
     classes: HostArray
+
+    def compressed(self) -> "Labelled":
+        """Return the data in the form that suits many fits."""
+        return Labelled(compressed(self.training), self.classes)
 
     def weighted(self, class_weight: Any) -> "Labelled":
         """Apply class weights, and leave out the classes that then have no weight."""

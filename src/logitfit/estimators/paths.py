@@ -88,7 +88,7 @@ def regularization_path(  # noqa: PLR0913
         Progress(model.verbose, "path", count) as progress,
         model._training(X, y, sample_weight, offset) as given,
     ):
-        data, n_features = given.weighted(model.class_weight), model.n_features_in_
+        data, n_features = given.compressed().weighted(model.class_weight), model.n_features_in_
         settings = replace(
             parameters.settings_from(vars(model), n_features), report=progress.report
         )
