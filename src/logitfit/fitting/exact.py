@@ -9,7 +9,7 @@ from logitfit.backends import Array
 from logitfit.fitting import continuation, row_space
 from logitfit.fitting.warm_up import warm_up
 from logitfit.objective import Objective, Point
-from logitfit.objective.packed import Packed
+from logitfit.objective.packed import Packed, packed_if_small
 from logitfit.solvers import newton, plain_newton, working_set
 from logitfit.solvers.result import (
     Goal,
@@ -93,11 +93,11 @@ def descend(
     """Minimise from an evaluated point, or from a guess if that proves better."""
     if not objective.penalty.smooth:
         return working_set.minimise(objective, point, goal, earlier, guess)
-    if plain_newton.suits(objective):
-        packed = Packed(objective)
-        first = plain_newton.minimise(packed, better_of(packed, point, guess), goal)
-        return _in_turn(first, partial(newton.minimise, objective), goal)
+    objective = packed_if_small(objective)
     point = better_of(objective, point, guess)
+    if isinstance(objective, Packed):
+        first = plain_newton.minimise(objective, point, goal)
+        return _in_turn(first, partial(newton.minimise, objective), goal)
     heirloom = earlier if isinstance(earlier, Heirloom) else None
     passes = row_space.cost_in_passes(objective)
     if passes >= goal.max_iter:
@@ -112,6 +112,7 @@ def descend(
 def _solve_from(
     objective: Objective, goal: Goal, start: Array | None, heirloom: Heirloom | None
 ) -> Result:
+    objective = packed_if_small(objective)
     if start is None:
         null = first_point(objective, objective.null())
         return continuation.from_null(objective, null, goal, descend)

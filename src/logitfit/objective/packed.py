@@ -3,19 +3,10 @@
 The margins are then theta A, the gradient is R A' and the Hessian is A diag(h) A'.
 """
 
-from dataclasses import dataclass
-
 from logitfit.backends import Array, Triangle
 from logitfit.objective.chain_rule import Objective, Point
 
-
-@dataclass(slots=True)
-class Factored:
-    """A Hessian's factor, with each class's total curvature and the columns' means under it."""
-
-    triangle: Triangle
-    totals: Array
-    means: Array
+_MOST_CALLS = 75  # the time that a Hessian may take, in array calls
 
 
 class Packed(Objective):
@@ -61,15 +52,30 @@ class Packed(Objective):
         )
         return Point(theta, loss + 0.5 * penalty, gradient, slope)
 
-    def hessian(self, theta: Array) -> Factored | None:
-        """Factor the Hessian, unless rounding has left it indefinite."""
-        backend, xp, block = self.backend, self.backend.xp, self.block
+    def hessian(self, theta: Array) -> Array:
+        """Return the Hessian of the loss, as (scores, width, scores, width)."""
+        xp, block = self.backend.xp, self.block
         self.source.meter.entries += self.source.layout.entries
         factors = self.loss.hessian_factors(block.with_offset(theta @ self.columns))
         factors = factors if block.weights is None else factors * xp.sqrt(block.weights)
         rows = xp.reshape(factors[:, None, :] * self.columns, (-1, block.n_rows))
-        gram = self.loss.assemble(xp.reshape(backend.gram(rows.T), theta.shape * 2))
-        triangle = backend.cholesky(xp.reshape(gram, self.fixed.shape) + self.fixed)
-        last_rows = xp.concat([gram[k, -1:, k, :] for k in range(gram.shape[0])])
-        totals = last_rows[:, -1:] + 1e-300
-        return None if triangle is None else Factored(triangle, totals, last_rows[:, :-1] / totals)
+        return self.loss.assemble(xp.reshape(self.backend.gram(rows.T), theta.shape * 2))
+
+    def factor(self, hessian: Array) -> Triangle | None:
+        """Add the penalty's Hessian and factor the sum, unless rounding has left it indefinite."""
+        return self.backend.cholesky(
+            self.backend.xp.reshape(hessian, self.fixed.shape) + self.fixed
+        )
+
+
+def packed_if_small(objective: Objective) -> Objective:
+    """Pack a small problem that has a ridge on every column, and no other penalty."""
+    source, penalty, backend = objective.source, objective.penalty, objective.backend
+    if isinstance(objective, Packed) or not (penalty.smooth and penalty.all_ridged):
+        return objective
+    n_scores, width = objective.shape
+    seconds = source.layout.gram_seconds(backend, n_scores)
+    seconds += backend.costs.factorisation * (n_scores * width) ** 3
+    small = seconds < _MOST_CALLS * backend.costs.call
+    small = small and 8 * n_scores * width * source.layout.n_rows < source.copy_allowance()
+    return Packed(objective) if small and objective.anchor is None and source.whole() else objective

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from logitfit.backends import Array
 from logitfit.objective import Objective, Point
 
+# F cannot tell a step that gains less than this share from none, but the coefficients can.
+INVISIBLE = 1e-14
 _SUFFICIENT = 1e-4
 _STILL_STEEP = 0.25
 _MOST_TRIALS = 25

@@ -7,7 +7,7 @@ from logitfit.objective.hessians import Diagonal
 from logitfit.objective.joint import Joint
 from logitfit.solvers import proximal_newton, quasi_newton
 from logitfit.solvers.certificate import Certificate
-from logitfit.solvers.line_search import Step, rounding_of, search
+from logitfit.solvers.line_search import INVISIBLE, Step, rounding_of, search
 from logitfit.solvers.result import Goal, Heirloom, Result, Stop
 from logitfit.solvers.schedule import Schedule
 from logitfit.solvers.separation_watch import SeparationWatch
@@ -184,8 +184,7 @@ class _Descent:
             watch.at_end(objective, point, hessian, stalled=stop is Stop.STALLED)
             stop = stop if watch.columns is None else Stop.SEPARATED
         if stop is Stop.CONVERGED and not self.goal.rough:
-            if step.predicted < 1e-14 * point.value:
-                # F cannot tell the last step from none, but the coefficients can.
+            if step.predicted < INVISIBLE * point.value:
                 point.theta = objective.penalty.clip(point.theta + step.direction)
             elif len(self.values) < self.goal.max_iter and self._changes_face(step):
                 # A whole step leaves exact zeros where a shortened one left small numbers.
