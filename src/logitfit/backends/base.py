@@ -15,6 +15,9 @@ Array: TypeAlias = Any
 DType: TypeAlias = Any
 Namespace: TypeAlias = Any
 
+# Uniform draws repeat after this prime number of them, so that a device need not wait for millions.
+_MOST_DRAWS = 65_521
+
 Item = TypeVar("Item")
 Total = TypeVar("Total")
 
@@ -104,7 +107,10 @@ class Backend:
 
     def uniform(self, size: int, seed: int) -> Array:
         """Return float64 draws from [0, 1), the same on every backend."""
-        return self.asarray(np.random.default_rng(seed).random(size))
+        draws = self.asarray(np.random.default_rng(seed).random(min(size, _MOST_DRAWS)))
+        if size <= _MOST_DRAWS:
+            return draws
+        return self.xp.take(draws, self.arange(size) % _MOST_DRAWS)
 
     def permutation(self, size: int, seed: int) -> Array:
         """Return 0, 1, ..., size - 1 in random order, the same on every backend."""
