@@ -23,7 +23,6 @@ from logitfit import (
     regularization_path,
 )
 from logitfit.backends import to_numpy
-from logitfit.objective import Objective
 from tests.reference import make
 
 
@@ -220,7 +219,7 @@ def test_a_failed_or_interrupted_fit_leaves_the_model_as_it_was(monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Objective, "evaluate", interrupt)
+    monkeypatch.setattr("logitfit.losses.Binary.loss_and_residual", interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X[:, :2], y + 1)
     assert pickle.dumps(model) == before

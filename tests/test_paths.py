@@ -219,3 +219,35 @@ def test_a_one_hot_table_is_compressed_for_many_fits_to_the_same_optima(dtype, o
     assert Truth(model, X, y).value() == pytest.approx(value, rel=1e-6)
     search = LogisticRegressionCV(Cs=[1.0], l1_ratios=[1], cv=2).fit(X, y)
     assert search.loss_curve_[-1] == pytest.approx(value / len(y), rel=1e-6)
+
+
+def test_a_table_with_some_empty_rows_is_not_compressed():
+    X, y = make(10_240, 100)
+    X[::40] = 0
+    with LogisticRegression()._training(X, y, None, None) as data:
+        assert not data.compressed().training.source.layout.is_sparse
+
+
+def test_the_paths_of_a_very_wide_search_are_not_kept():
+    X, y = make_sparse(60, 200_000, 10)
+    assert LogisticRegressionCV(refit=False).fit(X, y).coefs_paths_ is None
+
+
+def test_score_takes_an_unseen_text_label_and_a_scorer_that_calls_score():
+    X, y = make(200, 3)
+    text = np.array(["no", "yes"])[y]
+    model = LogisticRegressionCV(Cs=2, scoring="f1_micro").fit(X, text)
+    text[0] = "eh"
+    accuracy = np.mean(model.predict(X) == text)
+    assert model.score(X, text) == pytest.approx(accuracy)
+    assert model.set_params(scoring=lambda m, X, y: m.score(X, y)).score(X, text) == accuracy
+
+
+def test_a_metric_that_takes_no_weights_scores_without_them():
+    X, y = make(200, 3)
+    weights, scorer = np.linspace(1, 9, 200), make_scorer(lambda a, b: np.mean(a == b))
+    with pytest.warns(UserWarning, match="unweighted"):
+        model = LogisticRegressionCV(Cs=[1.0], cv=2, scoring=scorer).fit(X, y, weights)
+    train, test = next(StratifiedKFold(2).split(X, y))
+    alone = LogisticRegression().fit(X[train], y[train], weights[train])
+    assert model.scores_[0, 0, 0] == pytest.approx(alone.score(X[test], y[test]))

@@ -174,6 +174,11 @@ class Softmax:
 Loss: TypeAlias = Binary | Softmax
 
 
+def n_scores_for(n_classes: int) -> int:
+    """Return how many margins a row has."""
+    return 1 if n_classes == 2 else n_classes
+
+
 def log_loss_for(backend: Backend, n_classes: int) -> Loss:
     """Return the loss for this many classes."""
     return Binary(backend) if n_classes == 2 else Softmax(backend, n_classes)

@@ -23,6 +23,7 @@ from logitfit.estimators.firth import FirthLogisticRegression
 from logitfit.estimators.logistic import LogisticRegression
 from logitfit.fitting.first_order import Online
 from logitfit.fitting.settings import HostArray, Model, Moments
+from logitfit.losses import n_scores_for
 
 FORMAT = "logitfit-model"
 VERSION = 1
@@ -175,7 +176,7 @@ def _build(header: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> Linear
         **_decode_each(header["parameters"], arrays)
     )
     attributes = _decode_each(header["attributes"], arrays)
-    n_scores = len(attributes["classes_"]) if len(attributes["classes_"]) > 2 else 1
+    n_scores = n_scores_for(len(attributes["classes_"]))
     shapes = attributes["coef_"].shape, attributes["intercept_"].shape
     if shapes != ((n_scores, attributes["n_features_in_"]), (n_scores,)) or not all(
         map(_is_attribute, attributes)

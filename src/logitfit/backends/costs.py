@@ -23,6 +23,10 @@ class Costs:
     sparse_entry: float  # seconds to multiply by one stored entry
     sparse_products_below: float  # the density at which sparse x sparse gives way to dense blocks
 
+    def is_mostly_calls(self, seconds: float) -> bool:
+        """Say whether a pass this short spends its time on starting operations, not on rows."""
+        return seconds < 100 * self.call
+
     def gram_rows(self, width: int, entry_bytes: int) -> int:
         """Return how many rows to multiply by themselves at once."""
         # A product of fewer rows than columns would take less time than adding up its result. But

@@ -6,12 +6,10 @@ from itertools import pairwise
 import numpy as np
 
 from logitfit.backends import NUMPY, Array
-from logitfit.data.block import Layout
-from logitfit.data.source import MemorySource
+from logitfit.data.block import Block, Layout
+from logitfit.data.source import MemorySource, Results
 from logitfit.data.sparse import Sparse
 from logitfit.data.training import TrainingSet
-
-_PROBED_ROWS = 256
 
 
 def _csr(values: Array) -> Array:
@@ -23,24 +21,27 @@ def _csr(values: Array) -> Array:
     return NUMPY.sparse.csr_array(parts, shape=values.shape)
 
 
-def compressed(training: TrainingSet) -> TrainingSet:
+def _pays(dense: Layout, entries: int, n_scores: int) -> bool:
+    sparse = replace(dense, entries=entries, is_sparse=True)
+    before, after = (layout.product_seconds(NUMPY, n_scores) for layout in (dense, sparse))
+    room = min(NUMPY.costs.spare_bytes, 0.25 * dense.nbytes(NUMPY))
+    return after < 0.6 * before and sparse.nbytes(NUMPY) < room
+
+
+def _count(block: Block) -> Results:
+    return (np.count_nonzero(block.X.to_dense() != 0),)
+
+
+def compressed(training: TrainingSet, n_scores: int) -> TrainingSet:
     """Return a training set for many fits: a sparse copy, if its passes are much faster."""
-    source, rows, costs = training.source, training.source.whole(), NUMPY.costs
-    if rows is None or rows.X.is_sparse or source.backend is not NUMPY:
+    source, rows, layout = training.source, training.source.whole(), training.source.layout
+    if rows is None or layout.is_sparse or source.backend is not NUMPY:
         return training
-    X, n_classes = rows.X, len(training.class_totals)
-    n_scores = n_classes if n_classes > 2 else 1
-    seconds = source.layout.product_seconds(NUMPY, n_scores)
-    if seconds < 100 * costs.call:
+    if NUMPY.costs.is_mostly_calls(layout.product_seconds(NUMPY, n_scores)):
         return training
-    probed = X.take_rows(np.arange(_PROBED_ROWS) * rows.n_rows // _PROBED_ROWS).to_dense()
-    entries = int(X.entries * np.count_nonzero(probed) / probed.size)
-    layout = Layout(*X.shape, entries, X.dtype, is_sparse=True)
-    if layout.product_seconds(NUMPY, n_scores) > 0.6 * seconds or layout.nbytes(NUMPY) > min(
-        costs.spare_bytes, 0.25 * source.layout.nbytes(NUMPY)
-    ):
+    if not _pays(layout, source.sum(_count)[0], n_scores):
         return training
-    spans = list(pairwise(X.cuts(rows.n_rows)))
+    X, spans = rows.X, list(pairwise(rows.X.cuts(rows.n_rows)))
     pieces = NUMPY.map(lambda span: _csr(X.slice_rows(*span).to_dense()), spans)
     sparse = Sparse(NUMPY, NUMPY.sparse.vstack(pieces, format="csr"), X.dtype)
     return replace(training, source=MemorySource([rows.with_matrix(sparse)]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,12 +14,23 @@ from logitfit import fitting, path
 from logitfit.backends import is_device_array, to_numpy
 from logitfit.estimators import inputs, labels, messages, parameters, scoring
 from logitfit.estimators.base import LinearClassifier
-from logitfit.estimators.folds import IMPOSSIBLE, Fold
+from logitfit.estimators.folds import Fold
 from logitfit.estimators.intake import Labelled
 from logitfit.estimators.paths import check_grid
 from logitfit.estimators.progress import Progress
 from logitfit.fitting import Fit, Model, Settings, Stop
 from logitfit.fitting.settings import HostArray
+from logitfit.losses import n_scores_for
+
+_MOST_PATH_ENTRIES = 5_000_000
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    score: float
+    l1_ratio: float
+    C: float
+    fit: Fit
 
 
 class LogisticRegressionCV(LinearClassifier):
@@ -42,9 +53,10 @@ class LogisticRegressionCV(LinearClassifier):
         scikit-learn. Folds that lack a class have no part in it.
     penalty : {"auto", "l1", "l2", "elasticnet"}
         "l1" and "l2" take the place of `l1_ratios`.
-    solver, random_state, use_legacy_attributes
-        Accepted as scikit-learn's are. The exact solver is always used, and needs no seed. There
-        are no legacy attributes.
+    solver, random_state
+        Accepted as scikit-learn's are. The exact solver is always used, and needs no seed.
+    use_legacy_attributes : False
+        The attributes are those that scikit-learn has with this setting.
 
     The other parameters are those of `LogisticRegression`.
 
@@ -57,7 +69,8 @@ class LogisticRegressionCV(LinearClassifier):
     scores_ : ndarray of shape (folds, l1_ratios, Cs)
         The held-out scores.
     coefs_paths_ : ndarray of shape (folds, l1_ratios, Cs, rows of coef_, features)
-        Each fold's coefficients, with the intercept as one more feature if it is fitted.
+        Each fold's coefficients, with the intercept as one more feature if it is fitted. It is
+        None if it would have over five million entries.
     """
 
     def __init__(  # noqa: PLR0913
@@ -126,6 +139,10 @@ class LogisticRegressionCV(LinearClassifier):
         draft.l1_ratios_ = np.array(
             ratios if self.penalty in {"auto", "elasticnet"} else ratios[:1]
         )
+        if self.one_standard_error and not self.refit:
+            raise ValueError(
+                "one_standard_error chooses a C to refit with, so it needs refit=True."
+            )
         get_scorer(self.scoring)
         with draft._training(X, y, sample_weight, offset) as given:
             as_given = scoring.wants_features(self.scoring)
@@ -141,13 +158,15 @@ class LogisticRegressionCV(LinearClassifier):
             raise ValueError(
                 "A scorer cannot be given an offset. Score the output of predict_proba."
             )
-        model, scorer = copy(self), get_scorer(self.scoring)
         check_is_fitted(self)
+        model = copy(self).set_params(scoring=None)  # the scorer may call its `score`
         if scoring.needs_numbers(self.scoring, self.classes_):
             found, codes = labels.encode(labels.check_labels(y, type(self).__name__))
-            y = np.take(labels.check_among(found, self.classes_), codes)
+            known = self.classes_.tolist()
+            known += [label for label in found.tolist() if label not in known]
+            y = np.take(labels.check_among(found, np.array(known, object)), codes)
             model.classes_ = np.arange(len(self.classes_))
-        return float(scorer(model, X, y, **scoring.weights_for(scorer, sample_weight)))
+        return scoring.apply(get_scorer(self.scoring), model, X, y, sample_weight)
 
     def _folds(self, data: Labelled, groups: Any) -> list[tuple[HostArray, HostArray]]:
         rows = data.training.source.whole()
@@ -156,13 +175,12 @@ class LogisticRegressionCV(LinearClassifier):
                 "Cross-validation needs X in one array, sparse matrix or mapped file that the "
                 "device can hold. For larger data, use regularization_path and a held-out set."
             )
-        y = data.classes[to_numpy(rows.labels)]
+        y = to_numpy(rows.labels)  # numbers split as the labels do, and sort much faster than text
         if groups is not None:
             groups = to_numpy(groups) if is_device_array(groups) else np.asarray(groups)
             inputs.check_length("groups", len(groups), len(y))
-        # Numbers split as the labels do, and are much faster to sort than text.
-        splitter = check_cv(self.cv, to_numpy(rows.labels), classifier=True)
-        splits = splitter.split(np.empty((len(y), 0)), to_numpy(rows.labels), groups)
+        splitter = check_cv(self.cv, y, classifier=True)
+        splits = splitter.split(np.empty((len(y), 0)), y, groups)
         everything = np.arange(len(y))
         folds = [(everything[train], everything[test]) for train, test in splits]
         if not folds or not all(len(train) and len(test) for train, test in folds):
@@ -180,63 +198,66 @@ class LogisticRegressionCV(LinearClassifier):
             data = data.weighted({label: label in kept for label in data.classes.tolist()})
             if isinstance(class_weight, Mapping):
                 class_weight = {label: class_weight.get(label, 1) for label in kept}
-        n_scores = len(data.classes) if len(data.classes) > 2 else 1
         self.scores_ = np.empty((len(folds), len(self.l1_ratios_), len(self.Cs_)))
-        paths = np.empty((*self.scores_.shape, n_scores, self.n_features_in_ + 1))
-        stop = Stop.CONVERGED
+        each = n_scores_for(len(data.classes)), self.n_features_in_ + self.fit_intercept
+        kept_paths = self.scores_.size * each[0] * each[1] <= _MOST_PATH_ENTRIES
+        self.coefs_paths_ = np.empty((*self.scores_.shape, *each)) if kept_paths else None
         with Progress(self.verbose, "cross-validation", self.scores_.size + 1) as progress:
-            settings = replace(settings, report=progress.report)
+            settings, winners = replace(settings, report=progress.report), []
             for index, (train, test) in enumerate(folds):
-                fold = Fold(data, train, test)
-                score = fold.scorer(self.scoring, X, self._names)
-                for place, model, fit in fold.models(
-                    settings, class_weight, self.l1_ratios_, self.Cs_
-                ):
-                    if fit is not None and fit.stop is not Stop.CONVERGED:
-                        stop, context = fit.stop, f"In fold {index}, at C={self.Cs_[place[1]]:g}: "
-                        messages.warn_unless_optimal(fit, settings, self._names, context)
-                    self.scores_[index][place] = score(model)
-                    paths[index][place] = np.column_stack([model.coef, model.intercept])
-                    progress.note(advance=True)
-            if self.refit:
-                self.l1_ratio_, self.C_ = self._penalty_at(*self._choose(self.scores_))
-                settings = replace(settings, C=self.C_, l1_ratio=self.l1_ratio_)
-                fit = fitting.fit(whole.training, settings)
-                messages.warn_unless_optimal(fit, settings, self._names)
-            else:
-                fit = replace(self._average(whole, settings, paths), stop=stop)
+                fold = Fold(data, train, test, class_weight)
+                winner = self._try_all(index, fold, settings, X, progress)
+                winners += [winner] if winner and not self.refit and fold.present.all() else []
+            fit = (
+                self._refit(whole, settings) if self.refit else self._mean(whole, settings, winners)
+            )
             progress.note(advance=True)
-        self.coefs_paths_ = paths if self.fit_intercept else paths[..., :-1]
         self._keep(fit, whole.classes)
 
-    def _average(self, whole: Labelled, settings: Settings, paths: HostArray) -> Fit:
-        """Return the mean of the folds' best models, and set the penalty to the mean of theirs."""
-        scored = ~np.isnan(self.scores_).all(axis=(1, 2))
-        complete = (np.abs(paths[:, 0, 0, :, -1]) != -IMPOSSIBLE).all(axis=1)
-        (folds,) = np.nonzero(scored & complete)
-        if not folds.size:
-            raise ValueError(
-                "refit=False needs a fold that has a score, and trains on every class."
-            )
-        judges = [self.scores_ if self.one_standard_error else self.scores_[[f]] for f in folds]
-        rows, columns = np.transpose([self._choose(scores) for scores in judges])
-        self.l1_ratio_, self.C_ = self._penalty_at(rows, columns)
-        mean = paths[folds, rows, columns].mean(axis=0)
-        settings = replace(settings, C=self.C_, l1_ratio=self.l1_ratio_)
-        return fitting.describe(whole.training, settings, Model(mean[:, :-1], mean[:, -1]))
+    def _try_all(
+        self, index: int, fold: Fold, settings: Settings, X: Any, progress: Progress
+    ) -> _Candidate | None:
+        """Score every penalty on one fold, and return the best, if any has a score."""
+        score, best = fold.scorer(self.scoring, X, self._names), None
+        for place, model, fit in fold.models(settings, self.l1_ratios_, self.Cs_):
+            l1_ratio, C = self.l1_ratios_[place[0]], self.Cs_[place[1]]
+            if fit is not None:
+                context = f"In fold {index}, at C={C:g}: "
+                messages.warn_unless_optimal(fit, settings, self._names, context)
+            self.scores_[index][place] = value = score(model)
+            if fit is not None and value > (best.score if best else -np.inf):
+                best = _Candidate(value, l1_ratio, C, fit)
+            if self.coefs_paths_ is not None:
+                parts = [model.coef, model.intercept] if self.fit_intercept else [model.coef]
+                self.coefs_paths_[index][place] = np.column_stack(parts)
+            progress.note(advance=True)
+        return best
 
-    def _penalty_at(self, rows: Any, columns: Any) -> tuple[float, float]:
-        return float(self.l1_ratios_[rows].mean()), float(self.Cs_[columns].mean())
-
-    def _choose(self, scores: HostArray) -> tuple[int, int]:
-        """Return the places of the best l1_ratio and C."""
-        mean, error = mean_and_error(scores)
+    def _refit(self, whole: Labelled, settings: Settings) -> Fit:
+        mean, error = mean_and_error(self.scores_)
         order = np.argsort(self.Cs_, kind="stable")  # a tie goes to the stronger penalty
         mean, error = mean[:, order], error[:, order]
         row, column = np.unravel_index(np.nanargmax(mean), mean.shape)
         if self.one_standard_error:
             column = np.argmax(mean[row] >= mean[row, column] - error[row, column])
-        return int(row), int(order[column])
+        self.l1_ratio_, self.C_ = float(self.l1_ratios_[row]), float(self.Cs_[order[column]])
+        fit = fitting.fit(whole.training, replace(settings, C=self.C_, l1_ratio=self.l1_ratio_))
+        messages.warn_unless_optimal(fit, settings, self._names)
+        return fit
+
+    def _mean(self, whole: Labelled, settings: Settings, winners: list[_Candidate]) -> Fit:
+        if not winners:
+            raise ValueError(
+                "refit=False needs a fold that has a score, and trains on every class."
+            )
+        self.l1_ratio_ = float(np.mean([winner.l1_ratio for winner in winners]))
+        self.C_ = float(np.mean([winner.C for winner in winners]))
+        fits = [winner.fit for winner in winners]
+        coef = np.mean([fit.model.coef for fit in fits], axis=0)
+        model = Model(coef, np.mean([fit.model.intercept for fit in fits], axis=0))
+        stop = next((fit.stop for fit in fits if fit.stop is not Stop.CONVERGED), Stop.CONVERGED)
+        settings = replace(settings, C=self.C_, l1_ratio=self.l1_ratio_)
+        return fitting.describe(whole.training, settings, model, stop)
 
 
 def mean_and_error(scores: HostArray) -> tuple[HostArray, HostArray]:

@@ -17,14 +17,14 @@ from logitfit.fitting import Fit, Model, Settings
 from logitfit.fitting.problem import Problem
 from logitfit.fitting.settings import HostArray
 
-IMPOSSIBLE = -1e4  # the margin of a class that a fold never saw
+_IMPOSSIBLE = -1e4  # the margin of a class that a fold never saw
 
 
 def _over_all_classes(model: Model | None, present: HostArray, n_features: int) -> Model:
     """Give the classes that a fold lacks a probability of zero."""
     if model is not None and present.all():
         return model
-    coef, intercept = np.zeros((len(present), n_features)), np.where(present, 0.0, IMPOSSIBLE)
+    coef, intercept = np.zeros((len(present), n_features)), np.where(present, 0.0, _IMPOSSIBLE)
     if model is not None:
         scored = np.flatnonzero(present)[-len(model.coef) :]
         coef[scored], intercept[scored] = model.coef, model.intercept
@@ -42,6 +42,7 @@ class Fold:
     data: Labelled
     train: HostArray
     test: HostArray
+    class_weight: Any
 
     @cached_property
     def rows(self) -> Block:
@@ -57,25 +58,31 @@ class Fold:
         rows = self.rows.take(source.backend.asarray(self.test))
         return rows.load() if rows.X.entries * 8 < source.copy_allowance() else rows
 
+    @cached_property
+    def own(self) -> Labelled:
+        """The training rows."""
+        training, classes = self.data.training, self.data.classes
+        counts = np.bincount(self.train, minlength=self.rows.n_rows).astype(float)
+        rows = self.rows.reweighted(training.source.backend.asarray(counts))
+        totals = class_totals(rows, len(classes))
+        return Labelled(TrainingSet(MemorySource([rows]), totals, training.weight_unit), classes)
+
+    @cached_property
+    def present(self) -> HostArray:
+        """Which classes have weight in the training rows."""
+        totals = self.own.training.class_totals
+        return totals * labels.class_weights(self.class_weight, self.data.classes, totals) > 0
+
     def models(
-        self, settings: Settings, class_weight: Any, l1_ratios: HostArray, Cs: HostArray
+        self, settings: Settings, l1_ratios: HostArray, Cs: HostArray
     ) -> Iterator[tuple[tuple[int, int], Model, Fit | None]]:
         """Yield each model with its place in the grid. Only the training rows count."""
-        training, classes = self.data.training, self.data.classes
-        n_features, backend = training.source.layout.n_columns, training.source.backend
-        counts = backend.asarray(np.bincount(self.train, minlength=self.rows.n_rows).astype(float))
-        rows = self.rows.reweighted(counts)
-        own = TrainingSet(
-            MemorySource([rows]), class_totals(rows, len(classes)), training.weight_unit
-        )
-        present = (
-            own.class_totals * labels.class_weights(class_weight, classes, own.class_totals) > 0
-        )
+        present, n_features = self.present, self.rows.X.shape[1]
         if present.sum() < 2:
             for place in np.ndindex(len(l1_ratios), len(Cs)):
                 yield (place[0], place[1]), _over_all_classes(None, present, n_features), None
             return
-        problem = Problem(Labelled(own, classes).weighted(class_weight).training, settings)
+        problem = Problem(self.own.weighted(self.class_weight).training, settings)
         for row, l1_ratio in enumerate(l1_ratios.tolist()):
             for column, fit in path.trace(problem, Cs, l1_ratio):
                 yield (row, column), _over_all_classes(fit.model, present, n_features), fit

@@ -9,6 +9,7 @@ from sklearn.utils import check_array
 from logitfit.backends import Array, Backend, backend_of, is_device_array, is_sparse
 from logitfit.data import Dense, Matrix, Sparse
 from logitfit.estimators import frames
+from logitfit.losses import n_scores_for
 
 # A sparse matrix with no more cells than this is computed on as one dense block.
 _FEW_CELLS = 1 << 15
@@ -139,7 +140,7 @@ def check_offset(offset: Any, n_rows: int, backend: Backend) -> Array:
 
 def check_offset_scores(n_scores: int, n_classes: int) -> None:
     """Refuse an offset with the wrong number of columns."""
-    if n_scores != (1 if n_classes == 2 else n_classes):
+    if n_scores != n_scores_for(n_classes):
         shape = "(rows,)" if n_classes == 2 else f"(rows, {n_classes})"
         raise ValueError(
             f"With {n_classes} classes, offset must have shape {shape}. It has {n_scores} "

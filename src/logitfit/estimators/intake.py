@@ -12,6 +12,7 @@ from logitfit.data.stream import overflowing
 from logitfit.data.training import TrainingSet, class_totals
 from logitfit.estimators import inputs, labels
 from logitfit.fitting.settings import HostArray
+from logitfit.losses import n_scores_for
 
 # X may take this share of a device's free memory, less the solver's spare bytes.
 _DEVICE_SHARE = 0.96
@@ -26,7 +27,7 @@ class Labelled:
 
     def compressed(self) -> "Labelled":
         """Return the data in the form that suits many fits."""
-        return Labelled(compressed(self.training), self.classes)
+        return Labelled(compressed(self.training, n_scores_for(len(self.classes))), self.classes)
 
     def weighted(self, class_weight: Any) -> "Labelled":
         """Apply class weights, and leave out the classes that then have no weight."""

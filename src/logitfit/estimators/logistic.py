@@ -12,6 +12,7 @@ from logitfit.estimators.intake import Labelled
 from logitfit.estimators.progress import Progress
 from logitfit.fitting import first_order
 from logitfit.fitting.settings import HostArray
+from logitfit.losses import n_scores_for
 
 
 class LogisticRegression(LinearClassifier):
@@ -197,7 +198,6 @@ class LogisticRegression(LinearClassifier):
 
     def _earlier_model(self, data: Labelled) -> fitting.Model | None:
         """Return the fitted model, if it has the same classes and number of features."""
-        n_classes, known = len(data.classes), vars(self)
-        shape = (1 if n_classes == 2 else n_classes, self.n_features_in_)
+        shape, known = (n_scores_for(len(data.classes)), self.n_features_in_), vars(self)
         same_classes = np.array_equal(known.get("classes_", data.classes), data.classes)
         return self._model() if same_classes and np.shape(known.get("coef_", ())) == shape else None

@@ -1,6 +1,5 @@
 """Scores a model on some rows, by any scikit-learn scorer."""
 
-import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -28,18 +27,17 @@ def _estimator(model: Model, classes: HostArray, names: Any = None) -> LogisticR
     return estimator
 
 
-def weights_for(scorer: Any, weights: Any) -> dict[str, Any]:
-    """Return the keyword that gives a scorer weights, unless it declines or cannot take them."""
-    if weights is None:
-        return {}
-    if get_routing_for_object(scorer).score.requests.get("sample_weight") is False:
-        return {}
-    try:
-        inspect.signature(scorer).bind_partial(sample_weight=weights)
-    except TypeError:
-        warnings.warn("The scorer takes no sample_weight, so scores are unweighted.", stacklevel=6)
-        return {}
-    return {"sample_weight": weights}
+def apply(scorer: Any, model: Any, X: Any, y: Any, weights: Any) -> float:
+    """Call a scorer, with weights unless it declines them or cannot take them."""
+    declines = get_routing_for_object(scorer).score.requests.get("sample_weight") is False
+    if weights is not None and not declines:
+        try:
+            return float(scorer(model, X, y, sample_weight=weights))
+        except TypeError as error:  # a scorer's signature does not show what its metric takes
+            if "sample_weight" not in str(error):
+                raise
+        warnings.warn("The scorer takes no sample_weight, so scores are unweighted.", stacklevel=3)
+    return float(scorer(model, X, y))
 
 
 def log_likelihood(rows: Block, weights: HostArray | None) -> Score:
@@ -58,8 +56,7 @@ def on_features(
     scorer: Any, X: Any, y: HostArray, weights: HostArray | None, classes: HostArray, names: Any
 ) -> Score:
     """Score by a user's own function, which may want to look at X."""
-    extra = weights_for(scorer, weights)
-    return lambda model: float(scorer(_estimator(model, classes, names), X, y, **extra))
+    return lambda model: apply(scorer, _estimator(model, classes, names), X, y, weights)
 
 
 def on_margins(scoring: Any, rows: Block, weights: HostArray | None, classes: HostArray) -> Score:
@@ -67,19 +64,19 @@ def on_margins(scoring: Any, rows: Block, weights: HostArray | None, classes: Ho
     scorer, codes = get_scorer(scoring), to_numpy(rows.labels)
     if needs_numbers(scoring, classes):
         classes = np.arange(len(classes))
-    extra, absent = weights_for(scorer, weights), np.setdiff1d(np.arange(len(classes)), codes)
+    absent = np.setdiff1d(np.arange(len(classes)), codes)
 
     def score(model: Model) -> float:
         margins = to_numpy(prediction.predict(rows.X, model, "margins", rows.offset))
         margins, n_scores = margins.reshape(len(codes), -1).astype(float), len(model.coef)
         identity = _estimator(Model(np.eye(n_scores), np.zeros(n_scores)), classes)
         try:
-            return float(scorer(identity, margins, classes[codes], **extra))
+            return apply(scorer, identity, margins, classes[codes], weights)
         except ValueError:
-            if not absent.size:
+            if not absent.size or wants_features(scoring):
                 raise
         # Scorers of probabilities want to see every class, so each gets a row of no weight.
-        padded = np.pad(extra.get("sample_weight", np.ones(len(codes))), (0, absent.size))
+        padded = np.pad(np.ones(len(codes)) if weights is None else weights, (0, absent.size))
         margins, y = np.pad(margins, ((0, absent.size), (0, 0))), classes[np.append(codes, absent)]
         return float(scorer(identity, margins, y, sample_weight=padded))
 

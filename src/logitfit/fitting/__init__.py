@@ -31,8 +31,8 @@ def fit(training: TrainingSet, settings: Settings, start: Model | None = None) -
     return problem.fit_of(SOLVERS[settings.solver](problem, theta))
 
 
-def describe(training: TrainingSet, settings: Settings, model: Model) -> Fit:
+def describe(training: TrainingSet, settings: Settings, model: Model, stop: Stop) -> Fit:
     """Return a model that was found in some other way as a fit of one step."""
     problem = Problem(training, settings)
     point = problem.objective.evaluate(problem.parameters(model))
-    return problem.fit_of(Result(point, Stop.MAX_ITER, [point.value]))
+    return problem.fit_of(Result(point, stop, [point.value]))

@@ -24,22 +24,29 @@ def _share_of_penalty(objective: Objective, point: Point) -> float:
 def from_null(
     objective: Objective, null: Point, goal: Goal, descend: Callable[..., Result]
 ) -> Result:
-    """Minimise with `descend`, in stages if the classes turn out to be nearly separable."""
+    """Minimise with `descend`, in stages if the classes turn out to be nearly separable.
+
+    Each stage counts as one iteration.
+    """
     if objective.penalty.smooth or objective.penalty.any_free:
         return descend(objective, null, goal)
     result = descend(objective, null, replace(goal, floor=_SEPARABLE * null.value))
     if result.stop is not Stop.MAX_ITER or len(result.values) >= goal.max_iter:
         return result
-    stage, point, previous, guess = objective, result.point, None, None
+    stage, point, values, previous, guess = objective, result.point, result.values, None, None
     # The first stage's penalty is about as large as the loss.
     n_stages = int(log10(3 / max(_share_of_penalty(objective, point), 10.0**-_MOST_STAGES)))
-    for power in range(n_stages, 0, -1):
+    for power in range(min(n_stages, (goal.max_iter - len(values)) // 2), 0, -1):
         stage, point = stage.with_penalty(objective.penalty.times(10.0**power), point)
-        result = descend(stage, point, _ROUGHLY, result.heirloom, guess)
+        result = descend(
+            stage, point, replace(_ROUGHLY, report=goal.report), result.heirloom, guess
+        )
         point, guess = result.point, None
+        values.append(stage.with_penalty(objective.penalty, point)[1].value)
         if _share_of_penalty(stage, point) < _HOLDING:
             break
         # The coefficients grow in step with log C.
         guess, previous = None if previous is None else 2 * point.theta - previous, point.theta
     _, point = stage.with_penalty(objective.penalty, point)
-    return descend(objective, point, goal, result.heirloom, guess)
+    result = descend(objective, point, goal.after(values), result.heirloom, guess)
+    return result.after(values)

@@ -66,8 +66,10 @@ def _in_turn(first: Result, second: Callable[[Point, Goal], Result], goal: Goal)
     """Return the first result if it is the optimum, or else go on from it with the steps left."""
     if first.stop is Stop.CONVERGED:
         return first
-    result = second(first.point, replace(goal, max_iter=goal.max_iter - len(first.values)))
-    return replace(result, values=(first.values + result.values)[: goal.max_iter])
+    result = second(first.point, goal.after(first.values)).after(first.values)
+    return replace(
+        result, values=result.values[: goal.max_iter]
+    )  # taking no step gives a value too
 
 
 def _by_row_space(objective: Objective, point: Point, goal: Goal) -> Result:
@@ -79,8 +81,7 @@ def _by_row_space(objective: Objective, point: Point, goal: Goal) -> Result:
             point = found
     # The answer is checked on the data itself, and mended if rounding has spoilt it.
     rest = replace(goal, max_iter=max(1, goal.max_iter - len(values)))
-    result = newton.minimise(objective, point, rest)
-    return replace(result, values=values + result.values)
+    return newton.minimise(objective, point, rest).after(values)
 
 
 def descend(

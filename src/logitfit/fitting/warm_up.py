@@ -24,10 +24,12 @@ def _sample_sizes(objective: Objective) -> list[int]:
     n_rows, (n_scores, width) = objective.source.layout.n_rows, objective.shape
     least = max(_ROWS_PER_COLUMN * width * max(4, n_scores) // 4, 1000)
     most = objective.source.most_sampled_rows()
-    # A pass that is hardly more than its fixed costs cannot be made cheaper.
-    fixed = 100 * objective.backend.costs.call + 2 * objective.source.preview.pass_overhead()
     row_seconds, sizes = objective.pass_seconds() / n_rows, [n_rows]
-    while sizes[0] * row_seconds > fixed and least <= min(most, sizes[0] / 6):
+    while least <= min(most, sizes[0] / 6):
+        # A pass that is hardly more than its fixed costs cannot be made cheaper.
+        seconds = sizes[0] * row_seconds - 2 * objective.source.preview.pass_overhead()
+        if objective.backend.costs.is_mostly_calls(seconds):
+            break
         sizes.insert(0, min(most, max(least, sizes[0] // _GROWTH)))
     return sizes[:-1]
 

@@ -130,7 +130,7 @@ class _Descent:
             return self._unstick(step)
         # Once the promise is shown to be kept, only steps that gain much are worth going on for.
         kept = self.certificate.gap <= self.goal.promised_gap(before.value)
-        least_gain = max(kept * 1e-9 * before.value, rounding_of(objective, before.value))
+        least_gain = max(1e-9 * before.value if kept else 0, rounding_of(objective, before.value))
         gained = before.value - after.value > least_gain
         self.idle = 0 if gained or step.predicted < 0.7 * self.least_predicted else self.idle + 1
         self.least_predicted = self.least_predicted if self.idle else step.predicted

@@ -25,7 +25,7 @@ def _bound(objective: Packed, hessian: Array, point: Point) -> float:
 
 
 def minimise(objective: Packed, point: Point, goal: Goal) -> Result:
-    """Step from an evaluated point, until the gap is shown or the steps stop working."""
+    """Step from an evaluated point, until the gap is shown. Any other end counts as a stall."""
     backend, xp = objective.backend, objective.backend.xp
     values: list[float] = []
     hessian, fresh, last = objective.hessian(point.theta), True, inf
@@ -35,9 +35,8 @@ def minimise(objective: Packed, point: Point, goal: Goal) -> Result:
         predicted = 0.5 * backend.read(backend.dot(whitened, whitened))[0]
         wanted = min(goal.gap(point.value), goal.polish * point.value)
         # An earlier point's Hessian serves while two more steps at its rate would be enough.
-        if not (
-            fresh or (predicted < last and predicted * (predicted / last) ** 2 < 0.01 * wanted)
-        ):
+        serves = predicted < last and predicted * (predicted / last) ** 2 < 0.01 * wanted
+        if not (fresh or serves):
             hessian, fresh = objective.hessian(point.theta), True
             triangle = objective.factor(hessian)
             continue
@@ -47,7 +46,7 @@ def minimise(objective: Packed, point: Point, goal: Goal) -> Result:
             if predicted < INVISIBLE * point.value:
                 point.theta = point.theta + direction
             return Result(point, Stop.CONVERGED, values or [point.value], predicted)
-        if len(values) >= min(goal.max_iter, _MOST_STEPS):
+        if len(values) >= min(goal.max_iter, _MOST_STEPS) or predicted < 1e-26 * point.value:
             break
         step = Step(direction, -2 * predicted, predicted, inf)
         if (after := search(objective, point, step, extend=fresh)) is None:

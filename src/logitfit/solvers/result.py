@@ -1,7 +1,7 @@
 """What a solver is asked for, and what it answers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from math import inf, isfinite
 
@@ -41,6 +41,10 @@ class Goal:
         """Return the gap that is asked for."""
         return min(self.relative * value, self.absolute)
 
+    def after(self, values: list[float]) -> "Goal":
+        """Return the goal for the steps that are left, after one for each of these values."""
+        return replace(self, max_iter=self.max_iter - len(values))
+
     def is_spent(self, steps: int, value: float) -> bool:
         """Say whether to stop at this F, whatever the gap."""
         return steps >= self.max_iter or value < self.floor
@@ -79,6 +83,10 @@ class Result:
     gap: float = inf  # as last predicted
     separating: Array | None = None  # a mask of the columns responsible
     heirloom: Heirloom | WorkingSet | None = None
+
+    def after(self, values: list[float]) -> "Result":
+        """Return the result with the values of earlier iterations before its own."""
+        return replace(self, values=values + self.values)
 
 
 def first_point(objective: Objective, theta: Array) -> Point:

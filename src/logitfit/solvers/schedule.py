@@ -35,7 +35,9 @@ class Schedule(Keeper):
         if rung.kind is not Joint:
             return self.value > 2 * value and rung.build < 0.7 * steps * rung.step
         # Where the time goes on calls and not on rows, plain Newton is fastest until the end.
-        if rung.build < rung.step and objective.pass_seconds() < 100 * objective.backend.costs.call:
+        if rung.build < rung.step and objective.backend.costs.is_mostly_calls(
+            objective.pass_seconds()
+        ):
             return self.value > (1 + 1e-7) * value
         return self.value > 1.15 * value and rung.build < (1 + steps) * rung.step
 

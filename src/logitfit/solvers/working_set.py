@@ -102,10 +102,9 @@ def minimise(
         room = max(_FEWEST_COLUMNS, n_columns // 20, 2 * n_kept)
         size = n_kept + min(room, 2 * n_wanting + n_kept // 3 + 30)
         if size > 0.6 * n_columns or _cheap_on_all_columns(objective):
-            rest = replace(goal, max_iter=goal.max_iter - len(values))
             heirloom = None if isinstance(earlier, WorkingSet) else earlier
-            result = newton.minimise(objective, better_of(objective, point, guess), rest, heirloom)
-            return replace(result, values=values + result.values)
+            point = better_of(objective, point, guess)
+            return newton.minimise(objective, point, goal.after(values), heirloom).after(values)
         rough = rough and n_wanting > room // 2 and len(values) < _MOST_ROUGH_SETS
         if subset is None or n_outside:
             subset = earlier = result = None  # so that the old copy of columns can go first
