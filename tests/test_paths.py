@@ -9,6 +9,7 @@ from sklearn.metrics import f1_score, get_scorer, make_scorer
 from sklearn.model_selection import GroupKFold, ShuffleSplit, StratifiedKFold
 
 from logitfit import LogisticRegression, LogisticRegressionCV, regularization_path
+from logitfit.solvers import working_set
 from tests.reference import Truth, labels_for, make, make_sparse
 
 
@@ -251,3 +252,31 @@ def test_a_metric_that_takes_no_weights_scores_without_them():
     train, test = next(StratifiedKFold(2).split(X, y))
     alone = LogisticRegression().fit(X[train], y[train], weights[train])
     assert model.scores_[0, 0, 0] == pytest.approx(alone.score(X[test], y[test]))
+
+
+@pytest.mark.parametrize(("classes", "l1_ratio"), [(2, 1), (2, 0.5), (3, 1)])
+def test_close_points_of_a_wide_path_share_passes_and_are_optimal(place, classes, l1_ratio):
+    X, y = make(60, 400, classes)
+    weights, offset = np.linspace(1, 2, 60), X[:, 1 : 2 if classes == 2 else 4] / 3
+    options = {"Cs": 40, "span": 6, "l1_ratio": l1_ratio, "offset": place(offset)}
+    path = regularization_path(place(X), y, weights, **options)
+    assert np.mean(path.n_passes == 0) > 0.5
+    model = LogisticRegression(l1_ratio=l1_ratio)
+    model.classes_ = path.classes
+    for model.C, model.coef_, model.intercept_ in zip(
+        path.Cs[::3], path.coefs[::3], path.intercepts[::3], strict=True
+    ):
+        truth = Truth(model, X, y, weights, offset)
+        assert truth.value() <= truth.least() * (1 + 1e-6)
+
+
+def test_a_column_that_enters_unforeseen_ends_a_run(monkeypatch):
+    monkeypatch.setattr(working_set, "for_run", lambda objective, point, goal, current: current)
+    X, y = make(100, 1000)
+    path = regularization_path(X, y, Cs=60, span=20)
+    model = LogisticRegression(l1_ratio=1)
+    model.classes_ = path.classes
+    for index, model.C in enumerate(path.Cs):
+        model.coef_, model.intercept_ = path.coefs[index], path.intercepts[index]
+        truth = Truth(model, X, y)
+        assert abs(truth.subgradient()).max() < 0.02 / model.C

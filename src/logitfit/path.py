@@ -1,7 +1,7 @@
 """Fits a sequence of penalties, each from the last answer."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,10 +10,13 @@ from logitfit.fitting import Fit, Stop, exact
 from logitfit.fitting.goals import exact_goal
 from logitfit.fitting.problem import Problem
 from logitfit.fitting.settings import HostArray
-from logitfit.solvers import working_set
-from logitfit.solvers.result import Result
+from logitfit.objective import Objective, Point
+from logitfit.solvers import subset, working_set
+from logitfit.solvers.result import Goal, Result, WorkingSet
 
 _CRUSHING_C = 1e-100
+_LONGEST_RUN = 8
+_RUN_SPAN = 1.35  # the factor by which C may rise in a run
 
 
 def default_grid(count: int) -> HostArray:
@@ -48,33 +51,94 @@ def automatic_grid(
     return np.geomspace(1, span, count) / steepest * (1 - margin), point.theta
 
 
+@dataclass(frozen=True, slots=True)
+class _Solved:
+    C: float
+    objective: Objective
+    result: Result
+
+
+class _Tracer:
+    """Solves one C after another, and remembers the last two."""
+
+    def __init__(self, problem: Problem, l1_ratio: float, start: Array | None) -> None:
+        self.problem, self.l1_ratio, self.start = problem, l1_ratio, start
+        self.history: list[_Solved] = []
+
+    def note(self, solved: _Solved) -> None:
+        # Only the newest result's Hessian and working set are of use, so the older ones are let go.
+        older = [replace(s, result=replace(s.result, heirloom=None)) for s in self.history[-1:]]
+        self.history = [*older, solved] if solved.result.stop is Stop.CONVERGED else []
+
+    def _moved(self, last: _Solved, C: float) -> tuple[Objective, Point, Goal]:
+        penalty = self.problem.penalty(C, self.l1_ratio)
+        objective, point = last.objective.with_penalty(penalty, last.result.point)
+        return objective, point, exact_goal(self.problem, objective)
+
+    def solve(self, C: float) -> _Solved:
+        if self.history:
+            objective, point, goal = self._moved(self.history[-1], C)
+            earlier, guess = self.history[-1].result.heirloom, _extrapolate(self.history, C)
+            return _Solved(C, objective, exact.descend(objective, point, goal, earlier, guess))
+        objective = replace(self.problem.objective, penalty=self.problem.penalty(C, self.l1_ratio))
+        start, self.start = self.start, None
+        return _Solved(
+            C, objective, exact.solve(objective, exact_goal(self.problem, objective), start)
+        )
+
+    def solve_run(self, Cs: list[float]) -> list[_Solved]:
+        """Solve the next few on one working set, and check them on all columns in one pass.
+
+        Return those before the first that fails, which may be none.
+        """
+        last = self.history[-1] if self.history else None
+        if last is None or not isinstance(last.result.heirloom, WorkingSet):
+            return []
+        Cs = [C for C in Cs if C < _RUN_SPAN * last.C]
+        if len(Cs) < 3:
+            return []
+        chosen: object = working_set.for_run(*self._moved(last, Cs[-1]), last.result.heirloom)
+        run = list(self.history)
+        for C in Cs:
+            if not isinstance(chosen, WorkingSet) or run[-1].result.stop is not Stop.CONVERGED:
+                break
+            objective, point, goal = self._moved(run[-1], C)
+            result = subset.minimise(objective, chosen, point, goal, _extrapolate(run, C))
+            run.append(_Solved(C, objective, result))
+            chosen = result.heirloom
+        return self._checked(run[len(self.history) :]) if chosen else []
+
+    def _checked(self, run: list[_Solved]) -> list[_Solved]:
+        thetas, penalties = [s.result.point.theta for s in run], [s.objective.penalty for s in run]
+        accepted = []
+        for solved, point in zip(
+            run, self.problem.objective.evaluate_each(thetas, penalties), strict=True
+        ):
+            goal = exact_goal(self.problem, solved.objective)
+            result = subset.confirmed(solved.objective, solved.result, point, goal)
+            if result is None or not working_set.is_optimal(solved.objective, result):
+                break
+            accepted.append(replace(solved, result=result))
+        return accepted
+
+
 def trace(
     problem: Problem, Cs: HostArray, l1_ratio: float, start: Array | None = None
 ) -> Iterator[tuple[int, Fit]]:
     """Yield each C's place and its fit, from the strongest penalty to the weakest."""
-    objective = problem.objective
-    history: list[tuple[float, Result]] = []
-    for place in np.argsort(Cs, kind="stable").tolist():
-        C = float(Cs[place])
-        penalty = problem.penalty(C, l1_ratio)
-        if history:
-            last = history[-1][1]
-            objective, point = objective.with_penalty(penalty, last.point)
-            goal = exact_goal(problem, objective)
-            result = exact.descend(objective, point, goal, last.heirloom, _extrapolate(history, C))
-        else:
-            objective = replace(objective, penalty=penalty)
-            result, start = exact.solve(objective, exact_goal(problem, objective), start), None
-        # Only the newest result's Hessian and working set are of use, so the older ones are let go.
-        older = [(at, replace(earlier, heirloom=None)) for at, earlier in history[-1:]]
-        history = [*older, (C, result)] if result.stop is Stop.CONVERGED else []
-        yield place, problem.fit_of(result, objective)
+    tracer, places = _Tracer(problem, l1_ratio, start), np.argsort(Cs, kind="stable").tolist()
+    while places:
+        left = Cs[places[:_LONGEST_RUN]].tolist()
+        for solved in tracer.solve_run(left) or [tracer.solve(left[0])]:
+            tracer.note(solved)
+            yield places.pop(0), problem.fit_of(solved.result, solved.objective)
 
 
-def _extrapolate(history: list[tuple[float, Result]], C: float) -> Array | None:
+def _extrapolate(history: list[_Solved], C: float) -> Array | None:
     """Guess the next optimum by continuing the path as a straight line in log C."""
-    if len(history) < 2 or np.inf == C or history[0][0] == history[1][0]:
+    if len(history) < 2 or np.inf == C or history[-2].C == history[-1].C:
         return None
-    (older_C, older), (last_C, last) = history
-    reach = min(1.0, float(np.log(C / last_C) / np.log(last_C / older_C)))
-    return last.point.theta + reach * (last.point.theta - older.point.theta)
+    older, last = history[-2:]
+    reach = min(1.0, float(np.log(C / last.C) / np.log(last.C / older.C)))
+    theta = last.result.point.theta
+    return theta + reach * (theta - older.result.point.theta)

@@ -25,6 +25,7 @@ class RegularizationPath:
     """The optimum at each C.
 
     `coefs[i]` and `intercepts[i]` have the shapes of an estimator's `coef_` and `intercept_`.
+    Where several points share passes, `n_passes` counts them for the first.
     """
 
     Cs: HostArray

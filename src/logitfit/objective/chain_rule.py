@@ -51,6 +51,16 @@ def loss_and_gradient(loss: Loss, affine: Affine, block: Block) -> Results:
     return total(block.weigh(losses)), block.X.transposed_times(residuals), total(residuals, 1)
 
 
+def _at_each(loss: Loss, stacked: Affine, block: Block) -> Results:
+    """Like `loss_and_gradient`, at several points that share the two products."""
+    xp, total = loss.backend.xp, loss.backend.total
+    scores = xp.unstack(xp.reshape(stacked.scores(block), (-1, loss.n_scores, block.n_rows)))
+    pairs = [loss.loss_and_residual(block.with_offset(each), block.labels) for each in scores]
+    losses = block.weigh(xp.stack([pair[0] for pair in pairs]))
+    residuals = block.weigh(xp.concat([pair[1] for pair in pairs]))
+    return total(losses, 1), block.X.transposed_times(residuals), total(residuals, 1)
+
+
 @dataclass(slots=True)
 class Objective:
     """F for one data set and penalty.
@@ -124,6 +134,21 @@ class Objective:
         slope = backend.dot(gradient, theta if direction is None else direction)
         value, slope = backend.read(loss + penalty.value(theta), slope)
         return Point(theta, value, gradient, slope)
+
+    def evaluate_each(self, thetas: list[Array], penalties: list[Penalty]) -> list[Point]:
+        """Evaluate several parameters, each with a penalty of its own, in one pass."""
+        xp, stacked = self.backend.xp, self.backend.xp.concat(thetas)
+        on_block = partial(_at_each, self.loss, self.affine(stacked))
+        losses, *derivatives = self.source.sum(on_block, stacked.shape[0])
+        gradients = xp.reshape(self.pull_back(*derivatives), (-1, *self.shape))
+        pairs = list(enumerate(zip(thetas, penalties, strict=True)))
+        values = self.backend.read(
+            *(losses[i] + penalty.value(theta) for i, (theta, penalty) in pairs)
+        )
+        return [
+            Point(theta, values[i], gradients[i, ...] + penalty.gradient(theta), 0.0)
+            for i, (theta, penalty) in pairs
+        ]
 
     def with_penalty(self, penalty: Penalty, point: Point) -> tuple["Objective", Point]:
         """Change the penalty, and carry a point over without a pass."""

@@ -70,6 +70,7 @@ class WorkingSet:
     chosen: Array  # a mask of the columns
     entries: Array  # the indices of their parameters, and of the intercept
     objective: Objective
+    rounded: bool  # from float64 to float32
     heirloom: Heirloom | None = None
 
 

@@ -3,15 +3,16 @@
 from dataclasses import replace
 from math import inf
 
-from logitfit.backends import Array
+from logitfit.backends import Array, Backend
 from logitfit.objective import Objective, Point
 from logitfit.objective.joint import Joint
-from logitfit.solvers import newton
+from logitfit.solvers import newton, subset
 from logitfit.solvers.ladder import first_rung
 from logitfit.solvers.result import Goal, Heirloom, Result, Stop, WorkingSet, better_of
 
 _FEWEST_COLUMNS = 100
 _MOST_ROUGH_SETS = 30
+_LARGEST_SHARE = 0.6  # of the columns
 
 
 def pulls(objective: Objective, point: Point) -> Array:
@@ -33,43 +34,21 @@ def _cheap_on_all_columns(objective: Objective) -> bool:
     return rung.kind is Joint and rung.build + rung.step < 6 * objective.pass_seconds()
 
 
-def _widen(objective: Objective, chosen: Array, theta: Array) -> Array:
-    """Put the parameters of the chosen columns back among zeros."""
-    backend, xp = objective.backend, objective.backend.xp
-    chosen = objective.join(chosen[None, :], backend.full((1, 1), True, xp.bool))[0, :]
-    places = xp.maximum(xp.cumulative_sum(xp.astype(chosen, xp.int64)) - 1, 0)
-    return xp.where(chosen, xp.take(theta, places, axis=1), 0.0)
+def _size(n_columns: int, n_kept: int, n_wanting: int) -> tuple[int, bool]:
+    """Return the size of the next set, and whether it is far from having all that want to enter."""
+    room = max(_FEWEST_COLUMNS, n_columns // 20, 2 * n_kept)
+    # Columns that nearly violate optimality come too, since they often do after the solve.
+    return n_kept + min(room, 2 * n_wanting + n_kept // 3 + 30), n_wanting > room // 2
 
 
-def _choose(objective: Objective, kept: Array, pull: Array, size: int) -> WorkingSet:
-    xp = objective.backend.xp
-    priority = xp.where(kept, inf, pull)
-    chosen = priority >= xp.sort(priority, stable=False)[priority.shape[0] - size]
-    (columns,) = xp.nonzero(chosen)
-    return WorkingSet(
-        chosen, objective.with_intercept_index(columns), objective.take_columns(columns)
-    )
+def _non_zero(objective: Objective, point: Point) -> Array:
+    return objective.backend.xp.any(objective.coefficients(point.theta) != 0, axis=0)
 
 
-def _minimise_on(
-    objective: Objective, subset: WorkingSet, point: Point, goal: Goal, guess: Array | None
-) -> Result:
-    """Minimise with every column outside a working set held at zero, as it is at `point`."""
-    xp, entries = objective.backend.xp, subset.entries
-    narrow = replace(subset.objective, penalty=objective.penalty.take(entries))
-    theta, gradient = (xp.take(array, entries, axis=1) for array in (point.theta, point.gradient))
-    guess = None if guess is None else xp.take(guess, entries, axis=1)
-    start = better_of(narrow, Point(theta, point.value, gradient, 0.0), guess)
-    result = newton.minimise(narrow, start, goal, subset.heirloom)
-    assert not isinstance(result.heirloom, WorkingSet)
-    separating = result.separating
-    if separating is not None:
-        flags = xp.astype(separating, xp.float64)[None, :]
-        flags = _widen(objective, subset.chosen, objective.join(flags, flags[:, :1]))
-        separating = objective.coefficients(flags)[0, :] > 0
-    point = objective.evaluate(_widen(objective, subset.chosen, result.point.theta))
-    subset = replace(subset, heirloom=result.heirloom)
-    return Result(point, result.stop, [point.value], result.gap, separating, subset)
+def _counts(backend: Backend, pull: Array, kept: Array, inside: Array) -> list[int]:
+    """Count the columns that are kept, the others that want to enter, and those not inside yet."""
+    masks = kept, (pull > 0) & ~kept, (pull > 0) & ~inside
+    return [int(count) for count in backend.read(*map(backend.total, masks))]
 
 
 def minimise(
@@ -80,42 +59,61 @@ def minimise(
     guess: Array | None,
 ) -> Result:
     """Minimise from an evaluated point. Each working set counts as one iteration."""
-    backend = objective.backend
-    xp = objective.backend.xp
-    n_columns = objective.source.layout.n_columns
+    backend, n_columns = objective.backend, objective.source.layout.n_columns
     values: list[float] = []
     result: Result | None = None
-    rough = True
+    heirloom = earlier if isinstance(earlier, Heirloom) else None
+    current = earlier if isinstance(earlier, WorkingSet) else None
+    rough, rounded = True, subset.may_round(objective, point, goal, current)
     while True:
-        pull, subset = pulls(objective, point), earlier if isinstance(earlier, WorkingSet) else None
-        kept = xp.any(objective.coefficients(point.theta) != 0, axis=0)
-        inside = kept if subset is None else subset.chosen
+        pull, kept = pulls(objective, point), _non_zero(objective, point)
+        inside = kept if current is None else current.chosen
         # Once the sets are solved exactly they only grow, so that they cannot cycle.
         kept = kept if rough else inside
-        counts = (backend.total(mask) for mask in (kept, (pull > 0) & ~kept, (pull > 0) & ~inside))
-        n_kept, n_wanting, n_outside = map(int, backend.read(*counts))
+        n_kept, n_wanting, n_outside = _counts(backend, pull, kept, inside)
         if result is not None and not rough and (goal.rough or not n_wanting):
             return replace(result, values=values)
         if goal.is_spent(len(values), point.value):
             return Result(point, Stop.MAX_ITER, values)
-        # Columns that nearly violate optimality come too, since they often do after the solve.
-        room = max(_FEWEST_COLUMNS, n_columns // 20, 2 * n_kept)
-        size = n_kept + min(room, 2 * n_wanting + n_kept // 3 + 30)
-        if size > 0.6 * n_columns or _cheap_on_all_columns(objective):
-            heirloom = None if isinstance(earlier, WorkingSet) else earlier
+        size, far = _size(n_columns, n_kept, n_wanting)
+        if size > _LARGEST_SHARE * n_columns or _cheap_on_all_columns(objective):
             point = better_of(objective, point, guess)
             return newton.minimise(objective, point, goal.after(values), heirloom).after(values)
-        rough = rough and n_wanting > room // 2 and len(values) < _MOST_ROUGH_SETS
-        if subset is None or n_outside:
-            subset = earlier = result = None  # so that the old copy of columns can go first
-            subset = _choose(objective, kept, pull, size)
-        inner = replace(goal, max_iter=Goal().max_iter)
-        result = _minimise_on(
-            objective,
-            subset,
-            point,
-            replace(inner, rough=True, reduction=0.02) if rough else inner,
-            guess,
-        )
-        point, earlier, guess = result.point, result.heirloom, None
+        rough = rough and far and len(values) < _MOST_ROUGH_SETS
+        if current is None or n_outside or current.rounded != rounded:
+            current = result = None  # so that the old copy of columns can go first
+            current = subset.choose(
+                objective, backend.xp.where(kept, inf, pull), size, rounded=rounded
+            )
+        inner = replace(goal, rough=True, reduction=0.02) if rough else goal
+        result = subset.minimise(objective, current, point, inner, guess)
+        result = subset.confirmed(objective, result, objective.evaluate(result.point.theta), goal)
+        if result is None:
+            rounded = False
+            continue
+        assert isinstance(result.heirloom, WorkingSet)
+        point, current, heirloom, guess = result.point, result.heirloom, None, None
         values += result.values
+
+
+def for_run(
+    objective: Objective, point: Point, goal: Goal, current: WorkingSet
+) -> WorkingSet | None:
+    """Return a set that should serve until the penalty has weakened to this objective's."""
+    backend, n_columns = objective.backend, objective.source.layout.n_columns
+    pull, kept = pulls(objective, point), _non_zero(objective, point)
+    n_kept, n_wanting, n_outside = _counts(backend, pull, kept, current.chosen)
+    rounded = subset.may_round(objective, point, goal, current)
+    if not n_outside and rounded == current.rounded:
+        return current
+    size = n_kept + n_wanting + n_kept // 8 + 30
+    if size > _LARGEST_SHARE * n_columns:
+        return None
+    return subset.choose(objective, backend.xp.where(kept, inf, pull), size, rounded=rounded)
+
+
+def is_optimal(objective: Objective, result: Result) -> bool:
+    """Say whether a confirmed result converged, and no column outside its set wants to enter."""
+    assert isinstance(result.heirloom, WorkingSet)
+    wanting = (pulls(objective, result.point) > 0) & ~result.heirloom.chosen
+    return result.stop is Stop.CONVERGED and not objective.backend.xp.any(wanting)

@@ -1,0 +1,89 @@
+"""A lasso on some of its columns, with the other coefficients held at zero."""
+
+from dataclasses import replace
+from math import inf
+
+from logitfit.backends import Array
+from logitfit.objective import Objective, Point
+from logitfit.solvers import newton
+from logitfit.solvers.result import Goal, Result, Stop, WorkingSet, better_of
+
+# The most by which rounding the columns may change F, as a share of the gap, and a column's
+# gradient, as a share of its lasso term.
+_VALUE_ERROR, _GRADIENT_ERROR = 0.2, 1e-4
+
+
+def may_round(objective: Objective, point: Point, goal: Goal, last: WorkingSet | None) -> bool:
+    """Say whether a float32 copy of dense columns, which is read twice as fast, should do."""
+    layout = objective.source.layout
+    if (
+        layout.dtype != objective.backend.xp.float64
+        or layout.is_sparse
+        or objective.penalty.any_free
+    ):
+        return False
+    loose = goal.polish == inf and goal.gap(point.value) > 5e-7 * point.value
+    return loose and (last is None or last.rounded)
+
+
+def choose(objective: Objective, priority: Array, size: int, *, rounded: bool) -> WorkingSet:
+    """Copy the columns of the highest priority."""
+    xp = objective.backend.xp
+    chosen = priority >= xp.sort(priority, stable=False)[priority.shape[0] - size]
+    (columns,) = xp.nonzero(chosen)
+    source = objective.source.astype(xp.float32) if rounded else objective.source
+    narrow = replace(objective, source=source).take_columns(columns)
+    return WorkingSet(chosen, objective.with_intercept_index(columns), narrow, rounded)
+
+
+def _widen(objective: Objective, chosen: Array, theta: Array) -> Array:
+    """Put the parameters of the chosen columns back among zeros."""
+    backend, xp = objective.backend, objective.backend.xp
+    chosen = objective.join(chosen[None, :], backend.full((1, 1), True, xp.bool))[0, :]
+    places = xp.maximum(xp.cumulative_sum(xp.astype(chosen, xp.int64)) - 1, 0)
+    return xp.where(chosen, xp.take(theta, places, axis=1), 0.0)
+
+
+def minimise(
+    objective: Objective, subset: WorkingSet, point: Point, goal: Goal, guess: Array | None
+) -> Result:
+    """Minimise, as one iteration. The answer's gradient is known only within the set."""
+    xp, entries = objective.backend.xp, subset.entries
+    narrow = replace(subset.objective, penalty=objective.penalty.take(entries))
+    theta, gradient = (xp.take(array, entries, axis=1) for array in (point.theta, point.gradient))
+    guess = None if guess is None else xp.take(guess, entries, axis=1)
+    start = better_of(narrow, Point(theta, point.value, gradient, 0.0), guess)
+    try:
+        result = newton.minimise(
+            narrow, start, replace(goal, max_iter=Goal().max_iter), subset.heirloom
+        )
+    except OverflowError:
+        if not subset.rounded:
+            raise
+        return Result(point, Stop.STALLED, heirloom=subset)
+    assert not isinstance(result.heirloom, WorkingSet)
+    separating, found = result.separating, result.point
+    if separating is not None:
+        flags = xp.astype(separating, xp.float64)[None, :]
+        flags = _widen(objective, subset.chosen, objective.join(flags, flags[:, :1]))
+        separating = objective.coefficients(flags)[0, :] > 0
+    theta, gradient = (_widen(objective, subset.chosen, v) for v in (found.theta, found.gradient))
+    point, subset = (
+        Point(theta, found.value, gradient, 0.0),
+        replace(subset, heirloom=result.heirloom),
+    )
+    return Result(point, result.stop, [found.value], result.gap, separating, subset)
+
+
+def confirmed(objective: Objective, result: Result, true: Point, goal: Goal) -> Result | None:
+    """Return a result with its point as evaluated on all columns, unless rounding has misled it."""
+    backend, subset, lasso = objective.backend, result.heirloom, objective.penalty.lasso
+    assert isinstance(subset, WorkingSet)
+    if subset.rounded:
+        errors = backend.xp.abs(true.gradient - result.point.gradient) / lasso
+        errors = backend.xp.where(subset.chosen, objective.coefficients(errors), 0.0)
+        close = abs(true.value - result.point.value) < _VALUE_ERROR * goal.gap(true.value)
+        close = close and backend.read(backend.xp.max(errors))[0] < _GRADIENT_ERROR
+        if not close or result.stop is Stop.STALLED:
+            return None
+    return replace(result, point=true, values=[true.value])
