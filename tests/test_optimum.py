@@ -1,5 +1,7 @@
 """The accuracy promise, for every kind of model and on data that misleads a sample."""
 
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -137,6 +139,32 @@ def test_an_outlier_does_not_fool_a_partial_hessian(monkeypatch, classes, parame
     X, y = make(2000, 30, classes)
     X[7, 0] = size
     assert_keeps_promise(LogisticRegression(**parameters).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("size", [1e12, 1e20, 9.97e36])
+@pytest.mark.parametrize(
+    ("shape", "spoilt"),
+    [((300, 5), (7, 0)), ((3000, 30), 0), ((20_000, 10), (0, 0)), ((1000, 6, 3), (7, 0))],
+    ids=str,
+)
+def test_a_huge_value_never_gives_a_false_optimum(shape, spoilt, size, l1_ratio, dtype):
+    X, y = make(*shape)
+    X, row = X.astype(dtype), np.ravel(spoilt)[0]
+    rest = np.delete(X, row, 0), np.delete(y, row)
+    without = LogisticRegression(l1_ratio=l1_ratio).fit(*rest)
+    # With the label that the other rows predict, this row costs nothing at their optimum.
+    X[spoilt] = size
+    y[row] = without.predict(X[row : row + 1].astype(float))[0]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
+    if model.converged_:
+        assert Truth(model, X, y).value() <= Truth(without, *rest).least() * (1 + 1e-6)
+    else:
+        assert size > 1e15
+        assert "did not converge" in str(caught[0].message)
 
 
 def test_an_outlier_does_not_hide_behind_a_class_at_its_bound():
@@ -294,3 +322,22 @@ def test_a_warm_start_saves_passes_and_survives_unrelated_data():
 def test_a_tall_fit_takes_few_passes_whatever_the_correlation(rho):
     X, y = make(400_000, 20, rho=rho)
     assert LogisticRegression().fit(X, y).n_passes_ < 5
+
+
+@pytest.mark.parametrize("kind", ["dwarfed", "cancelling", "beyond float32"])
+def test_a_wide_lasso_is_not_misled_by_its_float32_copy(kind):
+    X, y = make(150, 600)
+    if kind == "dwarfed":
+        X += 1e7
+    elif kind == "cancelling":
+        X[1, ::2] *= 1e9
+    else:
+        X[1, 2] = 1e40
+    assert_keeps_promise(LogisticRegression(l1_ratio=1).fit(X, y), X, y)
+
+
+def test_a_row_beyond_all_precision_is_reported():
+    X, y = make(150, 600)
+    X[1, ::2] *= 1e40
+    with pytest.warns(ConvergenceWarning, match="vastly larger"):
+        assert not LogisticRegression(l1_ratio=1).fit(X, y).converged_

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from math import isfinite
 
-from logitfit.backends import Array, to_numpy
+from logitfit.backends import Array, Namespace, to_numpy
 from logitfit.data.block import Block, Matrix
 from logitfit.data.sampling import draw
 from logitfit.data.source import Results, Source
@@ -13,6 +13,7 @@ from logitfit.data.source import Results, Source
 _DWARFS = {4: 16.0, 8: 1000.0}
 # A column is rescaled if its spread is beyond this or its inverse, where squares leave float32.
 _EXTREME = 2.0**40
+_SWOLLEN = 1e3
 
 
 class NonFiniteError(ValueError):
@@ -38,18 +39,30 @@ class Frame:
 
 
 def _glimpse(block: Block) -> Results:
-    """Return a block's weight, one of its rows, and a few rows' mean and mean distance from it."""
+    """Return a block's weight, a usual value of each column, and how a few rows depart from it.
+
+    That is their mean difference and their mean distance, for each of two halves of those rows.
+    """
     backend, xp, n_rows = block.X.backend, block.X.backend.xp, block.n_rows
-    size = min(n_rows, max(16, min(128, (1 << 18) * n_rows // max(block.X.entries, 1))))
+    half = min(n_rows, max(8, min(64, (1 << 17) * n_rows // max(block.X.entries, 1))))
     if block.weights is None:
-        rows, weight = backend.arange(size) * n_rows // size, backend.full((), n_rows)
+        rows, weight = backend.arange(2 * half) * n_rows // (2 * half), backend.full((), n_rows)
     else:
-        rows, weight = draw(backend, block.weights, size, 0)[0], backend.total(block.weights)
+        rows, weight = draw(backend, block.weights, 2 * half, 0)[0], backend.total(block.weights)
     few = block.X.take_rows(rows).astype(xp.float64).load()
-    first = few.slice_rows(0, 1).to_dense()[0, :]
-    away, mean = few.reframed(first, None).load(), backend.full((1, size), 1 / size)
-    distance = away.apply(xp.abs).transposed_times(mean)
-    return weight, first, away.transposed_times(mean)[0, :], distance[0, :]
+    a, b, c = (few.slice_rows(i, i + 1).to_dense()[0, :] for i in (0, half, 2 * half - 1))
+    usual = xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))  # their median
+    away, means = few.reframed(usual, None).load(), backend.full((2, 2 * half), 0)
+    means[0, :half] = means[1, half:] = 1 / half
+    return weight, usual, away.transposed_times(means), away.apply(xp.abs).transposed_times(means)
+
+
+def _pooled(xp: Namespace, away: Array, spread: Array) -> tuple[Array, Array]:
+    """Average the two halves, unless an outlier has swollen one of them."""
+    other = xp.flip(spread, axis=0)
+    swollen = (spread > _SWOLLEN * other) & (other > 0)
+    away, spread = xp.where(swollen, xp.flip(away, axis=0), away), xp.where(swollen, other, spread)
+    return 0.5 * (away[0, :] + away[1, :]), 0.5 * (spread[0, :] + spread[1, :])
 
 
 def _heavier(left: Results, right: Results) -> Results:
@@ -63,7 +76,8 @@ def survey(source: Source, *, rescale: bool = True) -> Frame:
     shift is one of the column's own values, which makes a constant column exactly zero.
     """
     backend, xp, preview = source.backend, source.backend.xp, source.preview
-    _, first, away, spread = preview.sum_large(_glimpse, preview.layout.n_rows, _heavier, reads=0)
+    _, first, *halves = preview.sum_large(_glimpse, preview.layout.n_rows, _heavier, reads=0)
+    away, spread = _pooled(xp, *halves)
     dwarfed = xp.abs(first) > _DWARFS[backend.itemsize(source.layout.dtype)] * spread
     extreme = (spread > _EXTREME) | ((spread < 1 / _EXTREME) & (spread > 0))
     n_dwarfed, n_extreme, size = backend.read(*map(backend.total, (dwarfed, extreme, spread)))

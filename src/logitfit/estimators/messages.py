@@ -78,7 +78,8 @@ def why_not_optimal(fit: Fit, settings: Settings, names: Any) -> str:
     if fit.stop is Stop.STALLED:
         return (
             f"The fit did not converge: rounding error stopped its progress.{gap} Some columns are "
-            "probably almost collinear; drop some, or strengthen the penalty."
+            "probably almost collinear (drop some, or strengthen the penalty), or a few values are "
+            "vastly larger than the rest (such as a code for missing data)."
         )
     advice = "" if settings.solver == "auto" else ", set standardize=True, or use solver='auto'"
     steps = len(fit.loss_curve)

@@ -1,6 +1,7 @@
 """Passes that look at the rows' curvature, without forming a matrix."""
 
 from functools import partial
+from math import inf
 
 from logitfit.backends import Array
 from logitfit.data import Block
@@ -25,13 +26,19 @@ def curvature_sums(objective: Objective, theta: Array, *, squares: bool) -> Resu
 
 def _falls(loss: Loss, stacked: Affine, limit: float, block: Block) -> Results:
     xp, total = loss.backend.xp, loss.backend.total
-    scores = xp.reshape(stacked.scores(block), (-1, loss.n_scores, block.n_rows))
+    # A curvature far too small for float32 still counts in a row of huge values.
+    scores = xp.astype(stacked.scores(block), xp.float64, copy=False)
+    scores = xp.reshape(scores, (-1, loss.n_scores, block.n_rows))
     old, new = (block.weigh(loss.curvature(block.with_offset(scores[i, ...]))) for i in range(2))
-    # Rows whose curvature is below 1e-30 have no say in any Hessian.
-    falls = (old + 1e-30) / (new + 1e-30)
+    falls = (old + 1e-300) / (new + 1e-300)
     along = loss.curvature_along(block.with_offset(scores[0, ...]), scores[2:, ...])
-    leverages = block.weigh(xp.mean(along, axis=0))
-    return xp.astype(xp.max(falls), xp.float64), total(xp.where(falls <= limit, 0.0, leverages))
+    leverages = xp.where(falls <= limit, 0.0, block.weigh(xp.mean(along, axis=0)))
+    if loss.n_scores > 1:
+        # Margins can be huge and yet tied within their rounding error, which no probe resolves.
+        vague = xp.max(xp.abs(scores[:2, ...]), axis=1) > 0.1 / float(xp.finfo(block.X.dtype).eps)
+        tied = (vague[0, :] & (old > 0)) | (vague[1, :] & (new > 0))
+        falls, leverages = xp.where(tied, inf, falls), xp.where(tied, 1.0, leverages)
+    return xp.max(falls), total(leverages)
 
 
 def _largest_and_total(loss: Loss, left: Results, right: Results) -> Results:

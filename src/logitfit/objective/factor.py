@@ -11,7 +11,7 @@ NOISE = {4: 1e-6, 8: 1e-13}
 NO_CURVATURE = 1e-100
 
 
-class UnusableHessianError(ArithmeticError):
+class UnusableHessianError(OverflowError):
     """A Hessian overflowed, or its rounding errors outweigh it."""
 
 

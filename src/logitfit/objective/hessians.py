@@ -114,7 +114,8 @@ class Hessian(ABC):
         backend, xp = self.backend, self.backend.xp
         draws = self.uncentred(self._unwhiten(backend.normal((count, *self.objective.shape), 0)))
         probes = xp.reshape(self.objective.identify(draws), (-1, draws.shape[-1]))
-        return xp.maximum(xp.minimum(probes, 1e15), -1e15)  # their squares fit float32
+        most = float(xp.finfo(self.objective.source.layout.dtype).max) / 2
+        return xp.maximum(xp.minimum(probes, most), -most)
 
     def overall_mean(self) -> Array:
         """Return the columns' means, weighted by the curvature of all classes."""

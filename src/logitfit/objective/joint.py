@@ -1,11 +1,11 @@
 """The whole Hessian, which alone can vouch for a gap without a ridge."""
 
 from functools import cached_property
-from math import exp, log
+from math import exp, isfinite, log
 
 from logitfit.backends import Array
 from logitfit.objective.curvature import curvature_falls, largest_move
-from logitfit.objective.factor import NO_CURVATURE, Factor
+from logitfit.objective.factor import NO_CURVATURE, Factor, UnusableHessianError
 from logitfit.objective.hessians import TINY, Hessian, Request
 from logitfit.penalty import Penalty
 
@@ -24,6 +24,9 @@ class Joint(Hessian):
         self.centre, self.totals = job.centre, last_rows[:, -1:] + TINY
         self.means = self.centre + last_rows[:, :-1] / self.totals
         self.of_data = self.in_parameters(gram)
+        # With a lasso term no factor would show an overflow until the steps had gone wrong.
+        if not objective.penalty.smooth and not isfinite(*self.backend.read(xp.sum(self.of_data))):
+            raise UnusableHessianError
 
     def _prepare(self, penalty: Penalty) -> None:
         xp, n_scores = self.backend.xp, self.objective.shape[0]
@@ -89,6 +92,18 @@ class Joint(Hessian):
         factor = self.current_factor()
         return not factor.least_eigenvalue > 4 * max(noise, factor.noise)
 
+    def is_off_centre(self) -> bool:
+        """Say whether the columns were centred so far from their means that digits were lost.
+
+        The centre comes from an earlier model, in which an outlying row may have outweighed all.
+        """
+        if not self.objective.intercept:
+            return False
+        xp, objective = self.backend.xp, self.objective
+        squares = xp.reshape(xp.linalg.diagonal(self.of_data), objective.shape)[:, :-1]
+        of_means = xp.sum(self.totals) * xp.square(self.overall_mean() - self.centre)
+        return bool(xp.any(of_means > 0.999 * xp.sum(squares, axis=0) + TINY))
+
     def hidden_factor(self) -> float:
         """Return by how much the added noise may overstate a direction's curvature."""
         if not self.is_blurred():
@@ -108,7 +123,8 @@ class Joint(Hessian):
         """
         # A curvature changes by at most exp(the change in the differences between margins).
         move = largest_move(self.objective, theta - self.theta) * (1 if theta.shape[0] == 1 else 4)
-        if move <= log(limit):
+        may_hide_ties = theta.shape[0] > 1 and self.is_blurred()
+        if move <= log(limit) and not may_hide_ties:
             return exp(move)
         probes = self.probes(6 if theta.shape[0] == 1 else 10)
         largest, leverage = curvature_falls(self.objective, self.theta, theta, probes, limit)

@@ -20,6 +20,7 @@ from logitfit.solvers.separation_watch import SeparationWatch
 # was built, nor would on a step this many times as long as the longest that may remain.
 _STEADY = 8.0
 _STEPS_AHEAD = 4.0  # at which a partial model is checked
+_LONG_SERVICE = 10  # steps
 
 
 def ridge_bound(
@@ -52,7 +53,8 @@ class Certificate:
         """Try to show a gap of at most `wanted`. On failure the schedule may change its model."""
         schedule, hessian = self.schedule, self.schedule.hessian
         self.gap = min(self.gap, step.bound)
-        if self.gap <= wanted or not schedule.doubt * step.predicted <= wanted:
+        credible = step.predicted > -1e-25 * point.value  # a negative gap shows a broken model
+        if self.gap <= wanted or not (credible and schedule.doubt * step.predicted <= wanted):
             return self.gap <= wanted
         if not insist and 10 * step.bound * schedule.rate() < wanted:
             return False  # one more step gives the ridge's bound, at the price of a check
@@ -68,6 +70,8 @@ class Certificate:
             return inf
         gap = doubt * hessian.hidden_factor() * step.predicted
         if gap > wanted and not self.watch.active:
+            if len(schedule.gaps) > _LONG_SERVICE:
+                schedule.distrust()  # a row that blurred the model may have lost its curvature
             return inf
         fall = hessian.curvature_fall(point.theta + _STEADY * doubt * step.newton, _STEADY)
         if fall <= _STEADY:

@@ -14,6 +14,7 @@ from logitfit.solvers.result import Heirloom
 # truth; of a model that leaves out parts of the Hessian, little is known.
 EXACT_DOUBT, _SAMPLED_DOUBT, _PARTIAL_DOUBT, _FACE_DOUBT = 2.0, 4.0, 1e6, 100.0
 _FEW_ENTRIES = 50_000  # float32 would save nothing on so few
+_MOST_RECENTRINGS = 20
 
 
 def _needs_float64(hessian: Hessian) -> bool:
@@ -29,6 +30,7 @@ class Keeper:
     improvable: bool  # whether the same rung would give a better one, even at the same point
     value: float  # F where it was built or adopted
     gaps: list[float]  # the least predicted so far, at each point since
+    recentrings = 0
 
     def __init__(
         self,
@@ -117,9 +119,15 @@ class Keeper:
         return isinstance(self.hessian, Joint) and self.hessian.is_blurred(noise)
 
     def mend_precision(self, point: Point) -> bool:
-        """Leave float32 if the columns are too nearly collinear for it. Say if anything changed."""
-        if self.hessian.in_float32:
+        """Leave float32 or a poor centre, if that blurs the model. Say if anything changed."""
+        hessian = self.hessian
+        if hessian.in_float32:
             return self.is_blurred() and self.sharpen(point)
+        may_recentre = self.recentrings < _MOST_RECENTRINGS and self.is_blurred()
+        if isinstance(hessian, Joint) and may_recentre and hessian.is_off_centre():
+            self.recentrings += 1
+            self.rebuild(point, self.rung)
+            return True
         # The coefficients may then be large and opposed, and cancel in the margins.
         in_float32 = self.objective.source.layout.dtype == self.objective.backend.xp.float32
         return in_float32 and self.is_blurred(1e-8) and self.promote()

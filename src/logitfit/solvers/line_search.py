@@ -21,7 +21,7 @@ class Step:
     predicted: float  # gap
     bound: float  # on the gap, whatever the model: from the ridge term, else infinite
     lasso_slope: float = 0.0
-    plain: Array | None = None  # minus the Newton step, where the direction is a mended one
+    plain: Array | None = None  # minus the Newton step, where the direction differs from it
 
     @property
     def newton(self) -> Array:

@@ -69,18 +69,13 @@ class _Model:
         self.done = self.done | (solved & (optimal | slowing))
         self.value_when_solved = xp.where(solved, self.value, self.value_when_solved)
 
-    def gain_left(self) -> Array:
-        """Return the most that moving one entry would still gain, which a solved model lacks."""
+    def single_steps(self) -> Array:
+        """Return how far each entry would still move if it moved alone: 0 in a solved model."""
         xp, hessian = self.backend.xp, self.hessian
         diagonal = xp.reshape(xp.linalg.diagonal(hessian.matrix) + hessian.ridge, self.theta.shape)
         _, low, high = self.penalty.face(self.theta, self.steepest)
-        step = clip(
-            self.backend,
-            -self.steepest / (xp.abs(diagonal) + 1e-100),
-            low - self.theta,
-            high - self.theta,
-        )
-        return -0.5 * xp.min(self.steepest * step)
+        wished = -self.steepest / (xp.abs(diagonal) + 1e-100)
+        return clip(self.backend, wished, low - self.theta, high - self.theta)
 
 
 def propose(objective: Objective, hessian: Joint, point: Point) -> Step:
@@ -92,11 +87,14 @@ def propose(objective: Objective, hessian: Joint, point: Point) -> Step:
             model.round()
         if done := bool(model.done):
             break
-    step = model.theta - point.theta
-    lasso_slope = backend.total(objective.penalty.lasso_change(point.theta, step))
+    step, left = model.theta - point.theta, model.single_steps()
     slope, lasso_slope, value = backend.read(
-        backend.dot(model.start_gradient, step), lasso_slope, model.value - model.gain_left()
+        backend.dot(model.start_gradient, step),
+        backend.total(objective.penalty.lasso_change(point.theta, step)),
+        model.value + 0.5 * backend.xp.min(model.steepest * left),
     )
     # An unfinished solve says nothing about the gap.
     predicted = -value if done else max(-value, 1e-3 * point.value)
-    return Step(hessian.uncentred(step), slope + lasso_slope, predicted, inf, lasso_slope)
+    # A move that gains less than the rounding of the others is not taken, but may free an outlier.
+    plain = -hessian.uncentred(step + left)
+    return Step(hessian.uncentred(step), slope + lasso_slope, predicted, inf, lasso_slope, plain)
