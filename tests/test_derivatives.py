@@ -16,7 +16,8 @@ from logitfit.losses import log_loss_for
 from logitfit.objective.hessians import Diagonal, PerClass, Request, Shared
 from logitfit.objective.information import exact_hessian
 from logitfit.penalty import Penalty
-from tests.reference import make
+from logitfit.solvers.certificate import penalty_bound
+from tests.reference import Truth, make
 
 
 def problem_for(place, classes, **settings):
@@ -138,3 +139,20 @@ def test_curvature_along_a_change_matches_differences(classes):
     np.testing.assert_allclose(
         parts / (1 if classes == 2 else 2), ((ahead - behind) * change).sum(0) / 2e-6, atol=1e-8
     )
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize("distance", [1e-1, 1e-3, 1e-5])
+def test_the_penalty_bounds_the_gap_near_the_optimum(l1_ratio, distance):
+    X, y = make(200, 12)
+    model = LogisticRegression(C=0.1, l1_ratio=l1_ratio).fit(X, y)
+    truth = Truth(model, X, y)
+    with model._training(X, y, None, None) as data:
+        objective = Problem(data.training, Settings(C=0.1, l1_ratio=l1_ratio)).objective
+    best = np.column_stack([model.coef_, model.intercept_])
+    for noise in np.random.default_rng(0).standard_normal((20, *best.shape)):
+        point = objective.evaluate(best * (1 + distance * noise))
+        curvature = 0.25 / np.cosh((X @ point.theta[0, :-1] + point.theta[0, -1]) / 2) ** 2
+        means, totals = np.average(X, 0, curvature)[None, :], curvature.sum().reshape(1, 1)
+        bound = penalty_bound(objective, point, means, totals)
+        assert point.value - truth.least() <= bound < 1e3 * distance * point.value

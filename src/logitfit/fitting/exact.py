@@ -1,6 +1,5 @@
 """The default solver's plan: find a good start cheaply, then minimise to the promised gap."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import inf, isfinite
@@ -15,7 +14,6 @@ from logitfit.solvers.result import (
     Goal,
     Heirloom,
     Result,
-    Stop,
     WorkingSet,
     better_of,
     first_point,
@@ -62,16 +60,6 @@ def _no_worse_than_null(objective: Objective, theta: Array) -> Point:
     return point if isfinite(point.slope) and point.value < null.value else null
 
 
-def _in_turn(first: Result, second: Callable[[Point, Goal], Result], goal: Goal) -> Result:
-    """Return the first result if it is the optimum, or else go on from it with the steps left."""
-    if first.stop is Stop.CONVERGED:
-        return first
-    result = second(first.point, goal.after(first.values)).after(first.values)
-    return replace(
-        result, values=result.values[: goal.max_iter]
-    )  # taking no step gives a value too
-
-
 def _by_row_space(objective: Objective, point: Point, goal: Goal) -> Result:
     values: list[float] = []
     if among_rows := row_space.solve_among_rows(objective, goal, solve):
@@ -97,8 +85,7 @@ def descend(
     objective = packed_if_small(objective)
     point = better_of(objective, point, guess)
     if isinstance(objective, Packed):
-        first = plain_newton.minimise(objective, point, goal)
-        return _in_turn(first, partial(newton.minimise, objective), goal)
+        return plain_newton.minimise(objective, point, goal)
     heirloom = earlier if isinstance(earlier, Heirloom) else None
     passes = row_space.cost_in_passes(objective)
     if passes >= goal.max_iter:
@@ -107,13 +94,14 @@ def descend(
         return _by_row_space(objective, point, goal)
     # Ordinary steps get as long as the change of basis would take, and often need less.
     first = newton.minimise(objective, point, replace(goal, max_iter=int(passes)), heirloom)
-    return _in_turn(first, partial(_by_row_space, objective), goal)
+    return first.or_else(partial(_by_row_space, objective), goal)
 
 
 def _solve_from(
     objective: Objective, goal: Goal, start: Array | None, heirloom: Heirloom | None
 ) -> Result:
-    objective = packed_if_small(objective)
+    if objective.penalty.smooth:  # a lasso is packed once its columns are chosen
+        objective = packed_if_small(objective)
     if start is None:
         null = first_point(objective, objective.null())
         return continuation.from_null(objective, null, goal, descend)

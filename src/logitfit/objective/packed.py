@@ -3,10 +3,11 @@
 The margins are then theta A, the gradient is R A' and the Hessian is A diag(h) A'.
 """
 
-from logitfit.backends import Array, Triangle
+from logitfit.backends import Array
 from logitfit.objective.chain_rule import Objective, Point
 
-_MOST_CALLS = 75  # the time that a Hessian may take, in array calls
+# The time that a Hessian may take, in array calls. A lasso's other solver makes more of them.
+_MOST_CALLS, _MOST_CALLS_FOR_LASSO = 75, 300
 
 
 class Packed(Objective):
@@ -45,12 +46,13 @@ class Packed(Objective):
         margins = block.with_offset(theta @ self.columns)
         losses, residuals = self.loss.loss_and_residual(margins, block.labels)
         gradient = block.weigh(residuals) @ self.columns.T + pull
-        loss, penalty, slope = backend.read(
+        loss, ridge, slope = backend.read(
             backend.total(block.weigh(losses)),
             backend.dot(pull, theta),
             backend.dot(gradient, theta if direction is None else direction),
         )
-        return Point(theta, loss + 0.5 * penalty, gradient, slope)
+        lasso = 0.0 if self.penalty.smooth else backend.read(self.penalty.lasso_value(theta))[0]
+        return Point(theta, loss + 0.5 * ridge + lasso, gradient, slope)
 
     def hessian(self, theta: Array) -> Array:
         """Return the Hessian of the loss, as (scores, width, scores, width)."""
@@ -61,21 +63,24 @@ class Packed(Objective):
         rows = xp.reshape(factors[:, None, :] * self.columns, (-1, block.n_rows))
         return self.loss.assemble(xp.reshape(self.backend.gram(rows.T), theta.shape * 2))
 
-    def factor(self, hessian: Array) -> Triangle | None:
-        """Add the penalty's Hessian and factor the sum, unless rounding has left it indefinite."""
-        return self.backend.cholesky(
-            self.backend.xp.reshape(hessian, self.fixed.shape) + self.fixed
-        )
+    def with_ridge(self, hessian: Array) -> Array:
+        """Add the penalty's Hessian to that of the loss, and return a matrix."""
+        return self.backend.xp.reshape(hessian, self.fixed.shape) + self.fixed
 
 
 def packed_if_small(objective: Objective) -> Objective:
-    """Pack a small problem that has a ridge on every column, and no other penalty."""
+    """Pack a small problem whose penalty can bound its gap."""
     source, penalty, backend = objective.source, objective.penalty, objective.backend
-    if isinstance(objective, Packed) or not (penalty.smooth and penalty.all_ridged):
+    suits = (
+        penalty.all_ridged if penalty.smooth else not penalty.any_free and objective.shape[0] == 1
+    )
+    if isinstance(objective, Packed) or not suits:
         return objective
     n_scores, width = objective.shape
     seconds = source.layout.gram_seconds(backend, n_scores)
     seconds += backend.costs.factorisation * (n_scores * width) ** 3
-    small = seconds < _MOST_CALLS * backend.costs.call
+    small = (
+        seconds < (_MOST_CALLS if penalty.smooth else _MOST_CALLS_FOR_LASSO) * backend.costs.call
+    )
     small = small and 8 * n_scores * width * source.layout.n_rows < source.copy_allowance()
     return Packed(objective) if small and objective.anchor is None and source.whole() else objective

@@ -20,6 +20,7 @@ from logitfit.solvers.separation_watch import SeparationWatch
 # was built, nor would on a step this many times as long as the longest that may remain.
 _STEADY = 8.0
 _STEPS_AHEAD = 4.0  # at which a partial model is checked
+_ROOM = 10.0  # for a change in the intercept's curvature
 _LONG_SERVICE = 10  # steps
 
 
@@ -40,7 +41,27 @@ def ridge_bound(
     if means is not None:
         by_coef = by_coef - by_intercept * means
     of_intercept = backend.dot(by_intercept, by_intercept / totals)
-    return [0.5 * backend.dot(by_coef, by_coef / ridge[:-1]) + 10 * of_intercept]
+    return [0.5 * backend.dot(by_coef, by_coef / ridge[:-1]) + _ROOM * of_intercept]
+
+
+def penalty_bound(objective: Objective, point: Point, means: Array, totals: Array) -> float:
+    """Bound the gap by the ridge, or by a lasso term on every column, whichever does better.
+
+    For a subgradient g, convexity gives F - F* <= sum_j |g_j| |w_j - w*_j|. The lasso terms of w
+    and w* are each at most F, so that is at most 2 F max_j |g_j| / lasso_j.
+    """
+    backend, xp, penalty = objective.backend, objective.backend.xp, objective.penalty
+    if penalty.lasso is None:
+        return backend.read(*ridge_bound(objective, point.gradient, means, totals))[0]
+    gradient, of_intercept = point.gradient, 0.0
+    if objective.intercept:
+        by_intercept = gradient[:, -1:]
+        gradient = objective.join(gradient[:, :-1] - by_intercept * means, by_intercept)
+        of_intercept = _ROOM * backend.dot(by_intercept, by_intercept / totals)
+    steepest = penalty.steepest(point.theta, gradient)
+    worst = xp.max(objective.coefficients(xp.abs(steepest) / (penalty.lasso + 1e-300)))
+    by_lasso = 2 * point.value * worst + of_intercept
+    return min(backend.read(by_lasso, *ridge_bound(objective, steepest, None, totals)))
 
 
 class Certificate:

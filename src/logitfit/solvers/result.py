@@ -89,6 +89,14 @@ class Result:
         """Return the result with the values of earlier iterations before its own."""
         return replace(self, values=values + self.values)
 
+    def or_else(self, go_on: Callable[[Point, Goal], "Result"], goal: Goal) -> "Result":
+        """Return the result if it is the optimum, or else go on from it with the steps left."""
+        if self.stop is Stop.CONVERGED:
+            return self
+        result = go_on(self.point, goal.after(self.values)).after(self.values)
+        # Taking no step gives a value too.
+        return replace(result, values=result.values[: goal.max_iter])
+
 
 def first_point(objective: Objective, theta: Array) -> Point:
     """Evaluate a solver's start. This pass doubles as the check that the data is finite."""

@@ -5,7 +5,7 @@ from math import inf
 
 from logitfit.backends import Array
 from logitfit.objective import Objective, Point
-from logitfit.solvers import newton
+from logitfit.solvers import plain_newton
 from logitfit.solvers.result import Goal, Result, Stop, WorkingSet, better_of
 
 # The most by which rounding the columns may change F, as a share of the gap, and a column's
@@ -54,7 +54,7 @@ def minimise(
     guess = None if guess is None else xp.take(guess, entries, axis=1)
     start = better_of(narrow, Point(theta, point.value, gradient, 0.0), guess)
     try:
-        result = newton.minimise(
+        result = plain_newton.minimise(
             narrow, start, replace(goal, max_iter=Goal().max_iter), subset.heirloom
         )
     except OverflowError:

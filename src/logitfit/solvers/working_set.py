@@ -6,7 +6,7 @@ from math import inf
 from logitfit.backends import Array, Backend
 from logitfit.objective import Objective, Point
 from logitfit.objective.joint import Joint
-from logitfit.solvers import newton, subset
+from logitfit.solvers import plain_newton, subset
 from logitfit.solvers.ladder import first_rung
 from logitfit.solvers.result import Goal, Heirloom, Result, Stop, WorkingSet, better_of
 
@@ -78,7 +78,8 @@ def minimise(
         size, far = _size(n_columns, n_kept, n_wanting)
         if size > _LARGEST_SHARE * n_columns or _cheap_on_all_columns(objective):
             point = better_of(objective, point, guess)
-            return newton.minimise(objective, point, goal.after(values), heirloom).after(values)
+            result = plain_newton.minimise(objective, point, goal.after(values), heirloom)
+            return result.after(values)
         rough = rough and far and len(values) < _MOST_ROUGH_SETS
         if current is None or n_outside or current.rounded != rounded:
             current = result = None  # so that the old copy of columns can go first
