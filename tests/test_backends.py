@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 from logitfit import LogisticRegression, available_backends, metrics
-from logitfit.backends import to_numpy
+from logitfit.backends import NUMPY, to_numpy
 from tests.reference import assert_keeps_promise, make
 
 X, Y = make(500, 4)
@@ -119,3 +119,13 @@ def test_importing_and_fitting_load_no_optional_library():
         "print(*{'cupy', 'torch', 'dask', 'distributed', 'matplotlib'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("rows", [slice(None), slice(3, 2990)])
+def test_products_that_are_cut_into_runs_of_rows(order, rows):
+    rng = np.random.default_rng(0)
+    X = np.asarray(rng.standard_normal((3001, 150)), order=order)[rows]
+    coef, values = rng.standard_normal((7, 150)), rng.standard_normal((7, len(X)))
+    np.testing.assert_allclose(NUMPY.times(X, coef), coef @ X.T, atol=1e-11)
+    np.testing.assert_allclose(NUMPY.transposed_times(X, values), values @ X, atol=1e-11)

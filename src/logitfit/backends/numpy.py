@@ -18,6 +18,9 @@ from logitfit.backends.costs import CPU, Costs
 # `@` keeps the GIL unless its result has more entries than this. `np.dot` always lets it go, but
 # copies an operand that is not contiguous, such as some rows of a Fortran-ordered array.
 _GIL_THRESHOLD = 500
+# OpenBLAS first repacks the operands of a product with more multiplications than this. With only a
+# few vectors, that takes as long as the arithmetic.
+_SMALL_PRODUCT, _FEWEST_ROWS = 900_000, 64
 _SHORT_ROW = 12  # NumPy's loops along rows this short spend their time on starting
 
 # glibc hands freed memory back to the system once it exceeds twice the largest array freed so far.
@@ -49,6 +52,12 @@ def _small_normal(shape: tuple[int, ...], seed: int) -> Array:
     draws = np.random.default_rng(seed).standard_normal(shape)
     draws.flags.writeable = False
     return draws
+
+
+def _small_products(matrix: Array, n_vectors: int) -> int:
+    """Return into how many runs of rows a product with a few vectors is best cut."""
+    count = matrix.size * n_vectors // _SMALL_PRODUCT + 1
+    return count if len(matrix) >= _FEWEST_ROWS * count else 1
 
 
 def _compressed(
@@ -104,17 +113,24 @@ class NumpyBackend(Backend):
         return np.add.reduce(values, axis, np.float64)
 
     def times(self, matrix: Array, coef: Array) -> Array:
-        return np.dot(coef, matrix.T) if matrix.flags.forc else coef @ matrix.T
+        if len(coef) == 1 or (count := _small_products(matrix, len(coef))) == 1:
+            return np.dot(coef, matrix.T) if matrix.flags.forc else coef @ matrix.T
+        whole, columns = len(matrix) // count * count, np.ascontiguousarray(coef.T)
+        product = np.empty((len(matrix), len(coef)), matrix.dtype)
+        pieces = matrix[:whole].reshape(count, -1, matrix.shape[1])
+        np.matmul(pieces, columns, out=product[:whole].reshape(count, -1, len(coef)))
+        product[whole:] = matrix[whole:] @ columns
+        return np.ascontiguousarray(product.T)
 
     def transposed_times(self, matrix: Array, values: Array) -> Array:
-        if matrix.flags.forc:
-            return np.dot(values, matrix)
-        copies = _GIL_THRESHOLD // (len(values) * matrix.shape[1]) + 1
-        whole = len(matrix) // copies * copies
-        if copies == 1 or not whole:
-            return values @ matrix
-        stacked = values[:, :whole].reshape(len(values), copies, -1).swapaxes(0, 1)
-        pieces = stacked @ matrix[:whole].reshape(copies, -1, matrix.shape[1])
+        count = 1 if len(values) == 1 else _small_products(matrix, len(values))
+        if not matrix.flags.forc:
+            count = max(count, _GIL_THRESHOLD // (len(values) * matrix.shape[1]) + 1)
+        if count == 1 or count > len(matrix):
+            return np.dot(values, matrix) if matrix.flags.forc else values @ matrix
+        whole = len(matrix) // count * count
+        stacked = values[:, :whole].reshape(len(values), count, -1).swapaxes(0, 1)
+        pieces = stacked @ matrix[:whole].reshape(count, -1, matrix.shape[1])
         return pieces.sum(axis=0) + values[:, whole:] @ matrix[whole:]
 
     def gram(self, matrix: Array) -> Array:
