@@ -54,6 +54,14 @@ def rare_events(n, p):
     return X, (X[:, :5].sum(axis=1) / 3 + rng.logistic(size=n) > 7).astype(int)
 
 
+def embeddings(n, p, classes):
+    """float32 clusters whose variance falls as a power of the rank, along rotated axes."""
+    rng = np.random.default_rng(4)
+    y, axes = rng.integers(classes, size=n), np.linalg.qr(rng.standard_normal((p, p)))[0]
+    latent = 0.25 * rng.standard_normal((classes, p))[y] + rng.standard_normal((n, p))
+    return (3 * latent * np.arange(1, p + 1) ** -0.6 @ axes + 0.2).astype(np.float32), y
+
+
 def word_counts(n, p, per_row, classes=2):
     """Sparse counts whose column frequencies follow Zipf's law."""
     rng = np.random.default_rng(3)

@@ -51,6 +51,8 @@ OTHER = {
     "digits": Workload(partial(d.bundled, "digits")),
     "many-classes-raw": Workload(partial(d.unscaled, 20_000, 16, rho=0.5, classes=26)),
     "200-classes": Workload(_synthetic(30_000, 128, rho=0.8, classes=200, dtype="float32")),
+    "embeddings": Workload(partial(d.embeddings, 10_000, 768, 2)),
+    "embeddings-10": Workload(partial(d.embeddings, 5000, 1024, 10)),
     "raw-counts": Workload(partial(d.imdb, tfidf=False)),
     "sparse-softmax": Workload(partial(d.word_counts, 20_000, 30_000, 60, 10), C=0.1),
     "million-columns": Workload(partial(d.word_counts, 200_000, 1_000_000, 30), C=0.1),

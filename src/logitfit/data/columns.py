@@ -69,17 +69,20 @@ def _heavier(left: Results, right: Results) -> Results:
     return left if left[0] >= right[0] else right
 
 
-def survey(source: Source, *, rescale: bool = True) -> Frame:
+def survey(source: Source, *, rescale: bool = True, negligible: float = 0.0) -> Frame:
     """Find, from a few rows, a frame in which no column's origin or unit costs digits.
 
     A column whose mean dwarfs its spread does so in nearly every row, so a few rows show it. The
     shift is one of the column's own values, which makes a constant column exactly zero.
+    A column whose values are below `negligible` is left as it is.
     """
     backend, xp, preview = source.backend, source.backend.xp, source.preview
     _, first, *halves = preview.sum_large(_glimpse, preview.layout.n_rows, _heavier, reads=0)
     away, spread = _pooled(xp, *halves)
-    dwarfed = xp.abs(first) > _DWARFS[backend.itemsize(source.layout.dtype)] * spread
-    extreme = (spread > _EXTREME) | ((spread < 1 / _EXTREME) & (spread > 0))
+    level = xp.abs(first)
+    matters = level + spread > negligible
+    dwarfed = (level > _DWARFS[backend.itemsize(source.layout.dtype)] * spread) & matters
+    extreme = ((spread > _EXTREME) | ((spread < 1 / _EXTREME) & (spread > 0))) & matters
     n_dwarfed, n_extreme, size = backend.read(*map(backend.total, (dwarfed, extreme, spread)))
     if not isfinite(size):
         check_finite(source)
@@ -91,6 +94,25 @@ def survey(source: Source, *, rescale: bool = True) -> Frame:
         scale = xp.where(extreme & xp.isfinite(spread), 2.0 ** xp.floor(xp.log2(spread)), 1.0)
         centre = centre / scale
     return Frame(shift, scale, centre, spread)
+
+
+def _likeness(centre: Array, block: Block) -> Results:
+    """Return a block's size, and the mean squared cosine between a few standardised rows."""
+    backend, xp = block.X.backend, block.X.backend.xp
+    size = max(8, min(48, (1 << 16) // block.X.shape[1]))
+    few = block.X.take_rows(backend.arange(size) * block.n_rows // size).astype(xp.float64)
+    rows = few.to_dense() - centre
+    products = backend.gram((rows / xp.sqrt(backend.column_norms(rows) + 1e-300)).T)
+    lengths = xp.sqrt(xp.linalg.diagonal(products) + 1e-300)
+    cosines = products / lengths / lengths[:, None]
+    return block.n_rows, (backend.dot(cosines, cosines) - size) / (size**2 - size)
+
+
+def effective_rank(source: Source, centre: Array) -> float:
+    """Estimate in how many directions dense columns vary, once they are standardised."""
+    preview, on_block = source.preview, partial(_likeness, centre)
+    _, likeness = preview.sum_large(on_block, preview.layout.n_rows, _heavier, reads=0)
+    return 1 / max(source.backend.read(likeness)[0], 1e-9)
 
 
 def weights_row(block: Block) -> Array:

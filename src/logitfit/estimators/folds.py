@@ -82,7 +82,8 @@ class Fold:
             for place in np.ndindex(len(l1_ratios), len(Cs)):
                 yield (place[0], place[1]), _over_all_classes(None, present, n_features), None
             return
-        problem = Problem(self.own.weighted(self.class_weight).training, settings)
+        training = self.own.weighted(self.class_weight).training
+        problem = Problem(training, settings, largest_C=float(Cs.max()))
         for row, l1_ratio in enumerate(l1_ratios.tolist()):
             for column, fit in path.trace(problem, Cs, l1_ratio):
                 yield (row, column), _over_all_classes(fit.model, present, n_features), fit

@@ -93,7 +93,8 @@ def regularization_path(  # noqa: PLR0913
         settings = replace(
             parameters.settings_from(vars(model), n_features), report=progress.report
         )
-        problem, start = Problem(data.training, settings), None
+        largest_C = np.inf if isinstance(grid, int) else float(grid.max())
+        problem, start = Problem(data.training, settings, largest_C=largest_C), None
         if isinstance(grid, int):
             span = span or (100 if n_features > data.training.source.layout.n_rows else 10_000)
             grid, start = path.automatic_grid(problem, settings.l1_ratio, count, span)

@@ -26,7 +26,7 @@ SOLVERS: dict[str, Callable[[Problem, Array | None], Result]] = {
 
 def fit(training: TrainingSet, settings: Settings, start: Model | None = None) -> Fit:
     """Minimise the objective, from an earlier model if one is given."""
-    problem = Problem(training, settings)
+    problem = Problem(training, settings, largest_C=settings.C)
     theta = None if start is None else problem.parameters(start)
     return problem.fit_of(SOLVERS[settings.solver](problem, theta))
 

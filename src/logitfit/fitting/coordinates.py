@@ -34,14 +34,27 @@ class Coordinates:
         return self.source.backend.asarray(anchor)
 
 
+def _negligible(settings: Settings, weight: float, largest_C: float) -> float:
+    """Return the size below which the penalty keeps a column from moving any margin much.
+
+    The penalty at the optimum is less than the rows' weight, which bounds each coefficient.
+    """
+    if settings.standardize or settings.bounds is not None:
+        return 0.0
+    factor = 1.0 if settings.penalty_factor is None else float(settings.penalty_factor.min())
+    strength = factor / (largest_C * weight)
+    return min(strength, 1.0)
+
+
 def choose(
-    source: Source, settings: Settings, weight: float, earlier: Moments | None
+    source: Source, settings: Settings, weight: float, earlier: Moments | None, largest_C: float
 ) -> Coordinates:
     """Return coordinates for rows of some total weight. `earlier` rows count in the moments too."""
     first_order = settings.solver in {"gd", "sgd"}
     adaptive = settings.solver == "sgd" and settings.learning_rate is None
     plain = first_order and not adaptive
-    frame = survey(source, rescale=not first_order)
+    negligible = 0.0 if first_order else _negligible(settings, weight, largest_C)
+    frame = survey(source, rescale=not first_order, negligible=negligible)
     source = source.reframed(frame.shift, frame.scale)
     shift = 0.0 if frame.shift is None else to_numpy(frame.shift)
     scale = 1.0 if frame.scale is None else to_numpy(frame.scale)

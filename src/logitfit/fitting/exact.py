@@ -69,7 +69,7 @@ def _by_row_space(objective: Objective, point: Point, goal: Goal) -> Result:
             point = found
     # The answer is checked on the data itself, and mended if rounding has spoilt it.
     rest = replace(goal, max_iter=max(1, goal.max_iter - len(values)))
-    return newton.minimise(objective, point, rest).after(values)
+    return newton.minimise(replace(objective, concentrated=False), point, rest).after(values)
 
 
 def descend(

@@ -10,6 +10,7 @@ from logitfit.fitting import coordinates
 from logitfit.fitting.settings import Fit, HostArray, Model, Moments, Settings
 from logitfit.losses import log_loss_for
 from logitfit.objective import Objective
+from logitfit.objective.low_rank import is_concentrated
 from logitfit.penalty import Penalty
 from logitfit.solvers.result import Result
 
@@ -21,9 +22,17 @@ class Problem:
     """The objective, in the coordinates that a solver sees."""
 
     def __init__(
-        self, training: TrainingSet, settings: Settings, earlier: Moments | None = None
+        self,
+        training: TrainingSet,
+        settings: Settings,
+        earlier: Moments | None = None,
+        *,
+        largest_C: float = inf,
     ) -> None:
-        """`earlier` describes rows seen before these, which also count for `standardize`."""
+        """`earlier` describes rows seen before these, which also count for `standardize`.
+
+        `largest_C` is that of the weakest penalty that will be asked for.
+        """
         self.training, self.settings = training, settings
         source, backend = training.source, training.source.backend
         self.backend, self.n_columns, self.entries_read = backend, source.layout.n_columns, 0.0
@@ -33,7 +42,7 @@ class Problem:
         if self.is_small and not self.is_float64:
             source = source.astype(backend.xp.float64)
         weight = source.layout.n_rows * training.weight_unit
-        self.coordinates = coordinates.choose(source, settings, weight, earlier)
+        self.coordinates = coordinates.choose(source, settings, weight, earlier, largest_C)
         self.objective = Objective(
             self.coordinates.source,
             log_loss_for(backend, len(training.class_totals)),
@@ -42,6 +51,8 @@ class Problem:
             backend.asarray(training.class_totals),
             self.coordinates.centre,
             self.coordinates.anchor(),
+            settings.solver == "auto"
+            and is_concentrated(self.coordinates.source, self.coordinates.centre),
         )
 
     def _per_parameter(self, of_columns: HostArray | float, of_intercept: float) -> Array:

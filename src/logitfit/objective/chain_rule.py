@@ -76,6 +76,7 @@ class Objective:
     class_totals: Array
     centre: Array  # roughly the mean of each of the source's columns
     anchor: Array | None = None
+    concentrated: bool = False  # whether the columns vary mostly in a few directions
 
     @property
     def backend(self) -> Backend:
@@ -120,7 +121,9 @@ class Objective:
 
     def pull_back(self, by_coef: Array, by_constant: Array) -> Array:
         """Turn derivatives in an Affine's (k, columns) and (k,) into those in the parameters."""
-        by_constant = by_constant[:, None]
+        by_constant, xp = by_constant[:, None], self.backend.xp
+        if self.source.layout.is_sparse and by_coef.shape[0] > 1:
+            by_coef = xp.reshape(xp.reshape(by_coef, (-1,)), by_coef.shape)  # class by class again
         if self.anchor is not None:
             by_coef = by_coef + by_constant * self.anchor
         return self.join(by_coef, by_constant)

@@ -41,7 +41,8 @@ def ridge_bound(
     if means is not None:
         by_coef = by_coef - by_intercept * means
     of_intercept = backend.dot(by_intercept, by_intercept / totals)
-    return [0.5 * backend.dot(by_coef, by_coef / ridge[:-1]) + _ROOM * of_intercept]
+    of_coef = backend.total(backend.xp.vecdot(by_coef, by_coef / ridge[:-1]))
+    return [0.5 * of_coef + _ROOM * of_intercept]
 
 
 def penalty_bound(objective: Objective, point: Point, means: Array, totals: Array) -> float:

@@ -6,6 +6,7 @@ from math import log
 from logitfit.objective import Objective
 from logitfit.objective.hessians import Diagonal, Hessian, PerClass, Shared
 from logitfit.objective.joint import Joint
+from logitfit.objective.low_rank import RANK, SKETCH_ROWS, LowRank
 
 _LEAST_DRAWS = 10  # for each parameter of a sampled Hessian
 
@@ -65,6 +66,10 @@ def ladder(objective: Objective) -> list[Rung]:
     rungs = [
         Rung(Diagonal, 1.0, 2 * one_pass, step * (1 if objective.penalty.smooth else 1.5), 0.65)
     ]
+    if objective.concentrated and objective.penalty.smooth and objective.penalty.all_ridged:
+        build = 2 * one_pass + costs.multiply_add * RANK * (SKETCH_ROWS * width + 6 * RANK * size)
+        solves = 20 * costs.call + 24 * costs.multiply_add * size * RANK
+        rungs = [Rung(LowRank, 1.0, build + 100 * n_scores * costs.call, step + solves, 0.58)]
     if n_scores > 1 and objective.penalty.smooth:
         fraction = min(1.0, _LEAST_DRAWS * width / layout.n_rows)
         gram, factoring = layout.gram_seconds(backend, 1), costs.factorisation * width**3

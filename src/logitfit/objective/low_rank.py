@@ -1,0 +1,103 @@
+"""A diagonal model of the Hessian, plus the few directions in which the columns vary together.
+
+Embeddings, pixels and spectra have most of their variance in a few dozen directions, which no
+diagonal can see, and too many columns for a whole matrix to be cheap.
+"""
+
+from functools import partial
+
+from logitfit.backends import Array
+from logitfit.data import Block, Source
+from logitfit.data.columns import effective_rank, weights_row
+from logitfit.data.sampling import sample
+from logitfit.data.source import Results
+from logitfit.losses import Loss
+from logitfit.objective.chain_rule import Affine, Objective
+from logitfit.objective.factor import Factor
+from logitfit.objective.hessians import TINY, Diagonal, Request
+from logitfit.penalty import Penalty
+
+RANK = 48
+SKETCH_ROWS = 16 * RANK
+_STALE = 4.0  # the loadings are found again once the total curvature has fallen by this factor
+_LARGEST_SHARE = 0.95  # of a column's variance, that the directions may account for
+
+
+def is_concentrated(source: Source, centre: Array) -> bool:
+    """Say whether many dense columns vary mostly in a few directions."""
+    layout = source.layout
+    if layout.is_sparse or min(layout.n_rows, layout.n_columns) < 4 * RANK:
+        return False
+    return effective_rank(source, centre) < min(3 * RANK, 0.4 * layout.n_columns)
+
+
+def _by_curvature(loss: Loss, affine: Affine, block: Block) -> Block:
+    return block.reweighted(loss.backend.xp.sum(loss.curvature(affine.margins(block)), axis=0))
+
+
+def _covariance_times(directions: Array, centre: Array, block: Block) -> Results:
+    X, weights = block.X.reframed(centre, None).load(), weights_row(block)
+    return X.transposed_times(X.times(directions) * weights), X.backend.total(weights)
+
+
+def _loadings(objective: Objective, theta: Array, centre: Array, scale: Array) -> Array:
+    """Return B, (RANK, columns), for which B'B is the greater part of a sample's covariance C.
+
+    This is Nystrom's approximation, C Q (Q' C Q)^-1 Q' C for random directions Q.
+    """
+    backend, xp, layout = objective.backend, objective.backend.xp, objective.source.layout
+    directions = backend.normal((RANK, layout.n_columns), 0) / scale
+    on_block = partial(_covariance_times, xp.astype(directions, layout.dtype), centre)
+    rows = sample(objective.source, 8 * SKETCH_ROWS, None)
+    rows = rows.map(partial(_by_curvature, objective.loss, objective.affine(theta)))
+    images, weight = sample(rows, SKETCH_ROWS, None).sum(on_block, RANK)
+    images = images / (weight + TINY)
+    square = images @ directions.T
+    return Factor(backend, square, xp.linalg.diagonal(square), 1e-4).triangle.forward(images.T).T
+
+
+class LowRank(Diagonal):
+    """Class k's block is a diagonal plus a_k B'B, for its total curvature a_k and loadings B."""
+
+    sketch: Array  # the loadings of a sample, which later models inherit
+    sketched_at: float  # the total curvature then
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        objective, backend, xp = self.objective, self.backend, self.backend.xp
+        variances, total = objective.coefficients(self.of_data), backend.total(self.totals)
+        pooled = xp.sum(variances, axis=0) / total + TINY
+        previous, (self.sketched_at,) = request.previous, backend.read(total)
+        if isinstance(previous, LowRank) and self.sketched_at > previous.sketched_at / _STALE:
+            self.sketch, self.sketched_at = previous.sketch, previous.sketched_at
+        else:
+            origin = xp.zeros_like(pooled) if objective.anchor is None else -objective.anchor
+            centre = self.overall_mean() if objective.intercept else origin
+            ridge = objective.coefficients(objective.penalty.ridge) / total
+            self.sketch = _loadings(objective, self.theta, centre, xp.sqrt(pooled + ridge))
+        # The sample's rows may vary more than those that have curvature.
+        shares = backend.column_norms(self.sketch) / pooled + TINY
+        kept = xp.minimum(shares, _LARGEST_SHARE)
+        loadings = self.sketch * xp.sqrt(kept / shares)
+        self.loadings = objective.join(loadings, backend.full((RANK, 1), 0))
+        self.rest = objective.join(variances * (1 - kept), self.totals)
+
+    def _prepare(self, penalty: Penalty) -> None:
+        backend, xp, loadings = self.backend, self.backend.xp, self.loadings
+        self.diagonal = self.rest + penalty.ridge
+        # By Woodbury's identity, each class needs only the inverse of a RANK x RANK matrix.
+        inner = [(loadings / diagonal) @ loadings.T for diagonal in xp.unstack(self.diagonal)]
+        self.inner = xp.linalg.inv(xp.stack(inner) + backend.eye(RANK) / self.totals[..., None])
+
+    def _solve(self, gradient: Array) -> Array:
+        xp, (count, n_scores, width) = self.backend.xp, gradient.shape
+        plain = gradient / self.diagonal
+        along = xp.reshape(plain, (-1, width)) @ self.loadings.T
+        along = xp.reshape(along, (count, n_scores, 1, RANK)) @ self.inner
+        shared = xp.reshape(xp.reshape(along, (-1, RANK)) @ self.loadings, gradient.shape)
+        return plain - shared / self.diagonal
+
+    def _unwhiten(self, noise: Array) -> Array:
+        # The inverse turns draws whose covariance is the model into the draws that are wanted.
+        sqrt, more = self.backend.xp.sqrt, self.backend.normal((*noise.shape[:2], RANK), 1)
+        return self._solve(noise * sqrt(self.diagonal) + sqrt(self.totals) * more @ self.loadings)
