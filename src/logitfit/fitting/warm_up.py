@@ -22,7 +22,7 @@ _RARE_COLUMN = 20
 def _sample_sizes(objective: Objective) -> list[int]:
     """Return the sizes of the samples that should pay, the smallest first."""
     n_rows, (n_scores, width) = objective.source.layout.n_rows, objective.shape
-    least = max(_ROWS_PER_COLUMN * width * max(4, n_scores) // 4, 1000)
+    least = max(_ROWS_PER_COLUMN * width * max(12, n_scores) // 12, 1000)
     most = objective.source.most_sampled_rows()
     row_seconds, sizes = objective.pass_seconds() / n_rows, [n_rows]
     while least <= min(most, sizes[0] / 6):

@@ -72,13 +72,15 @@ def ladder(objective: Objective) -> list[Rung]:
         rungs = [Rung(LowRank, 1.0, build + 100 * n_scores * costs.call, step + solves, 0.58)]
     if n_scores > 1 and objective.penalty.smooth:
         fraction = min(1.0, _LEAST_DRAWS * width / layout.n_rows)
-        gram, factoring = layout.gram_seconds(backend, 1), costs.factorisation * width**3
+        # More rows than the least are drawn if they cost only about a pass.
+        gram, factoring = layout.gram_seconds(backend, 1) + 1e-12, costs.factorisation * width**3
         if width**2 < most_entries:
-            pooled = min(1.0, 2 * fraction)
+            pooled = min(1.0, max(2 * fraction, 0.5 * one_pass / gram))
             build = 2 * one_pass + pooled * gram + 30 * factoring + 3000 * costs.byte * width**2
             solves = 12 * costs.multiply_add * size * width
             rungs.append(Rung(Shared, pooled, build, step + solves, 0.55))
         if size * width < most_entries:
+            fraction = min(1.0, max(fraction, 1.5 * one_pass / (n_scores * gram)))
             each = fraction * gram + factoring + 300 * costs.byte * width**2 + 80 * costs.call
             solves = n_scores * (20 * costs.call + 60 * costs.byte * width**2)
             rungs.append(

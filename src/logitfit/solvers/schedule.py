@@ -33,7 +33,7 @@ class Schedule(Keeper):
     def _is_outdated(self, value: float) -> bool:
         rung, steps, objective = self.rung, len(self.gaps), self.objective
         if rung.kind is not Joint:
-            return self.value > 2 * value and rung.build < 0.7 * steps * rung.step
+            return self.value > 1.3 * value and rung.build < 0.7 * steps * rung.step
         # Where the time goes on calls and not on rows, plain Newton is fastest until the end.
         if rung.build < rung.step and objective.backend.costs.is_mostly_calls(
             objective.pass_seconds()
