@@ -22,6 +22,8 @@ class SeparationWatch:
         if self.active and self.columns is None and (stalled or point.value < self.threshold):
             self.threshold = 1e-3 * point.value
             self.columns = separating_columns(objective, point.theta)
+            if self.columns is not None or stalled:
+                self.look_at_each_column(objective)
 
     def at_creeping_step(self, objective: Objective, step: Step) -> None:
         """Look at a Newton step that gains next to nothing, yet moves some margins far."""
