@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.datasets import embeddings
 from logitfit import FirthLogisticRegression, LogisticRegression, summarize
 from logitfit.data.cluster import ClusterSource
 from tests.reference import assert_keeps_promise, make
@@ -149,3 +150,11 @@ def test_a_killed_worker_costs_time_and_not_the_result(client, monkeypatch):
     model = LogisticRegression().fit(X, y)
     assert next(rounds) > 5
     assert_keeps_promise(model, X.compute(), y.compute())
+
+
+@pytest.mark.usefixtures("scheduler")
+def test_embeddings_with_no_room_for_a_whole_hessian(monkeypatch):
+    monkeypatch.setattr("logitfit.solvers.ladder._most_entries", lambda objective: 0)
+    X, y = embeddings(7000, 200, 2)
+    model = LogisticRegression().fit(da.from_array(X, (2000, 200)), da.from_array(y, 2000))
+    assert_keeps_promise(model, X, y)
