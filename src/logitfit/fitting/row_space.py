@@ -38,9 +38,7 @@ def solve_among_rows(
     rows = source.whole()
     assert rows is not None
     scale = objective.coefficients(objective.penalty.ridge) ** -0.5
-    centre = objective.centre
-    if not objective.intercept:
-        centre = xp.zeros_like(centre) if objective.anchor is None else -objective.anchor
+    centre = objective.origin(objective.centre)
     kernel = rows.X.kernel(centre, scale)
     source.meter.entries += source.layout.entries
     diagonal = xp.linalg.diagonal(kernel)

@@ -96,6 +96,12 @@ class Objective:
         """Return parameters from (..., columns) and (..., 1)."""
         return self.backend.xp.concat([coef, intercept], axis=-1) if self.intercept else coef
 
+    def origin(self, mean: Array) -> Array:
+        """Return the point on which rows may be centred: a mean, if an intercept can absorb it."""
+        if self.intercept:
+            return mean
+        return self.backend.xp.zeros_like(mean) if self.anchor is None else -self.anchor
+
     def null(self) -> Array:
         """Return the best parameters that ignore X and offsets, moved within bounds."""
         coef = self.backend.full((self.loss.n_scores, self.source.layout.n_columns), 0)

@@ -71,8 +71,7 @@ class LowRank(Diagonal):
         if isinstance(previous, LowRank) and self.sketched_at > previous.sketched_at / _STALE:
             self.sketch, self.sketched_at = previous.sketch, previous.sketched_at
         else:
-            origin = xp.zeros_like(pooled) if objective.anchor is None else -objective.anchor
-            centre = self.overall_mean() if objective.intercept else origin
+            centre = objective.origin(self.overall_mean())
             ridge = objective.coefficients(objective.penalty.ridge) / total
             self.sketch = _loadings(objective, self.theta, centre, xp.sqrt(pooled + ridge))
         # The sample's rows may vary more than those that have curvature.
