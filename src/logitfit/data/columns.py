@@ -44,13 +44,16 @@ def _glimpse(block: Block) -> Results:
     That is their mean difference and their mean distance, for each of two halves of those rows.
     """
     backend, xp, n_rows = block.X.backend, block.X.backend.xp, block.n_rows
-    half = min(n_rows, max(8, min(64, (1 << 17) * n_rows // max(block.X.entries, 1))))
+    half = min(
+        max(2, (n_rows + 1) // 2), max(8, min(64, (1 << 17) * n_rows // max(block.X.entries, 1)))
+    )
     if block.weights is None:
         rows, weight = backend.arange(2 * half) * n_rows // (2 * half), backend.full((), n_rows)
     else:
         rows, weight = draw(backend, block.weights, 2 * half, 0)[0], backend.total(block.weights)
     few = block.X.take_rows(rows).astype(xp.float64).load()
-    a, b, c = (few.slice_rows(i, i + 1).to_dense()[0, :] for i in (0, half, 2 * half - 1))
+    three = few.slice_rows(1, 4).to_dense()
+    a, b, c = three[0, :], three[1, :], three[2, :]
     usual = xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))  # their median
     away, means = few.reframed(usual, None).load(), backend.full((2, 2 * half), 0)
     means[0, :half] = means[1, half:] = 1 / half
@@ -59,10 +62,11 @@ def _glimpse(block: Block) -> Results:
 
 def _pooled(xp: Namespace, away: Array, spread: Array) -> tuple[Array, Array]:
     """Average the two halves, unless an outlier has swollen one of them."""
-    other = xp.flip(spread, axis=0)
-    swollen = (spread > _SWOLLEN * other) & (other > 0)
-    away, spread = xp.where(swollen, xp.flip(away, axis=0), away), xp.where(swollen, other, spread)
-    return 0.5 * (away[0, :] + away[1, :]), 0.5 * (spread[0, :] + spread[1, :])
+    left, right = spread[0, :], spread[1, :]
+    least, mean = xp.minimum(left, right), 0.5 * (left + right)
+    swollen = (mean > _SWOLLEN * least) & (least > 0)
+    share = xp.where(swollen, xp.astype(left < right, xp.float64), 0.5)
+    return share * away[0, :] + (1 - share) * away[1, :], xp.where(swollen, least, mean)
 
 
 def _heavier(left: Results, right: Results) -> Results:
