@@ -68,6 +68,13 @@ def test_the_gpu_benchmark_on_a_cpu(gpu_report):
     assert gpu_report["Profile"] == gpu_report["Trial: TF32 products"] == []
 
 
+@needs_posix
+def test_the_trial_of_small_blocks_keeps_the_gap(gpu_report):
+    rows = gpu_report["Trial: one read of X a pass"]
+    assert [row["Failure"] for row in rows] == [""] * 5
+    assert all(float(row["Gap"]) <= workloads.GAP for row in rows)
+
+
 def job_that(ending, *_):
     yield {"First": 1}
     ending()
