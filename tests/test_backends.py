@@ -77,7 +77,8 @@ def test_a_bad_matrix_has_no_cholesky_factor(place):
             assert factor is None or not factor.fault < 1
 
 
-def test_a_bad_cholesky_factor_that_does_not_raise_is_caught(monkeypatch):
+def test_a_bad_cholesky_factor_that_does_not_raise_is_caught(monkeypatch, use_costs):
+    use_costs(host_parameters=0)
     true_cholesky, calls = strict.linalg.cholesky, []
 
     def silently_wrong(matrix):

@@ -43,12 +43,14 @@ def test_gradient_and_hessian_match_differences(place, classes, intercept):
     theta = np.random.default_rng(1).standard_normal(objective.shape) * 0.1
 
     def gradient(theta):
-        return to_numpy(objective.evaluate(place(theta)).gradient).ravel()
+        return to_numpy(objective.evaluate(objective.backend.asarray(theta)).gradient).ravel()
 
-    numerical = differences(lambda theta: objective.evaluate(place(theta)).value, theta)
+    numerical = differences(
+        lambda theta: objective.evaluate(objective.backend.asarray(theta)).value, theta
+    )
     np.testing.assert_allclose(gradient(theta), numerical, rtol=1e-6, atol=1e-6)
 
-    hessian = exact_hessian(objective, place(theta))
+    hessian = exact_hessian(objective, objective.backend.asarray(theta))
     centring = np.eye(theta.shape[1])
     if intercept:
         centring[-1, :-1] = to_numpy(hessian.centre)
@@ -60,19 +62,27 @@ def test_gradient_and_hessian_match_differences(place, classes, intercept):
 
 def test_firths_gradient_matches_differences(place):
     jeffreys = jeffreys_of(problem_for(place, 2, C=np.inf))
+    objective = jeffreys.objective
     theta = np.random.default_rng(1).standard_normal((1, 5)) * 0.3
-    numerical = differences(lambda theta: jeffreys.evaluate(place(theta)).value, theta)
+    numerical = differences(
+        lambda theta: jeffreys.evaluate(objective.backend.asarray(theta)).value, theta
+    )
     np.testing.assert_allclose(
-        to_numpy(jeffreys.evaluate(place(theta)).gradient)[0], numerical, rtol=1e-6, atol=1e-6
+        to_numpy(jeffreys.evaluate(objective.backend.asarray(theta)).gradient)[0],
+        numerical,
+        rtol=1e-6,
+        atol=1e-6,
     )
 
 
 @pytest.mark.parametrize("kind", [Diagonal, Shared, PerClass])
 def test_partial_hessians_are_symmetric_and_definite_on_sums_of_zero(place, kind):
     objective = problem_for(place, 3).objective
-    hessian = kind(Request(objective, objective.null(), 1.0, place.backend.xp.float64))
+    hessian = kind(Request(objective, objective.null(), 1.0, True))
     hessian.set_penalty(objective.penalty)
-    inverse = to_numpy(hessian.solve(place(np.eye(15).reshape(15, 3, 5)))).reshape(15, 15)
+    inverse = to_numpy(
+        hessian.solve(objective.backend.asarray(np.eye(15).reshape(15, 3, 5)))
+    ).reshape(15, 15)
     np.testing.assert_allclose(inverse, inverse.T, atol=1e-12)
     assert np.sum(np.linalg.eigvalsh(inverse) > 1e-9) == 10
 
@@ -91,7 +101,7 @@ def test_extreme_margins(place, dtype, classes, size):
         )
         curvature = to_numpy(loss.curvature(place(margins)))
         logs = to_numpy(loss.log_probabilities(place(margins)))
-    np.testing.assert_allclose(losses, [tiny, size], rtol=1e-5)
+    np.testing.assert_allclose(losses, [[tiny, size]], rtol=1e-5)
     np.testing.assert_allclose(residuals[-1], [-tiny, 1], rtol=1e-5)
     np.testing.assert_allclose(curvature[-1], tiny, rtol=1e-5)
     np.testing.assert_allclose(logs[0], -size, rtol=1e-6)
@@ -103,7 +113,7 @@ def test_extreme_margins(place, dtype, classes, size):
 def test_softmax_loss_is_minus_the_log_probability(margins, labels):
     losses, residuals = log_loss_for(NUMPY, 3).loss_and_residual(margins, labels)
     logs = log_softmax(margins, axis=0)
-    np.testing.assert_allclose(losses, -logs[labels, range(5)], rtol=1e-12, atol=1e-14)
+    np.testing.assert_allclose(losses[0], -logs[labels, range(5)], rtol=1e-12, atol=1e-14)
     np.testing.assert_allclose(residuals, np.exp(logs) - np.eye(3)[labels].T, atol=1e-12)
 
 

@@ -1,6 +1,5 @@
 """Counts what would be slow on a GPU, on array-api-strict's stand-in for one."""
 
-import dataclasses
 import sys
 from collections import Counter
 
@@ -10,11 +9,11 @@ import pytest
 
 from logitfit import LogisticRegression
 from logitfit.backends import Backend
-from logitfit.backends.costs import GPU
-from logitfit.data.source import Pass
+from logitfit.data.passes import Sweep
 from logitfit.objective import Objective
 from logitfit.objective.packed import Packed
 from logitfit.solvers import proximal_newton, quasi_newton, stochastic
+from tests.conftest import KEPT
 from tests.reference import assert_keeps_promise, make
 
 DEVICE = strict.Device("device1")
@@ -42,7 +41,7 @@ class Spy:
         )
         self._before(Array, "__matmul__", self._product)
         self._before(Array, "_new", self._made)
-        self.watch(Pass, "on_block", "pass")
+        self.watch(Sweep, "on_block", "pass")
         self.watch(proximal_newton._Model, "round", "inner step")
         self.watch(stochastic.Descent, "step", "inner step")
         self.watch(quasi_newton.Memory, "solve", "inner step")
@@ -90,16 +89,18 @@ def spy(monkeypatch, place):
     return Spy(monkeypatch)
 
 
-def use_costs(monkeypatch, **changes):
-    monkeypatch.setattr(Backend.__init__, "__defaults__", (dataclasses.replace(GPU, **changes),))
+@pytest.fixture(params=["rows", "everything"])
+def kept(request):
+    """The costs under which the parameters lie on the host, and on the device."""
+    return KEPT[request.param]
 
 
 @pytest.fixture
-def small_card(monkeypatch):
+def small_card(use_costs, kept):
     """A card's balance of costs, scaled so that a few megabytes are large."""
-    use_costs(
-        monkeypatch, block_bytes=1 << 19, block_scores=1 << 14, spare_bytes=1 << 22, call=2e-9
-    )
+    sizes = {"view_bytes": 1 << 19, "block_bytes": 1 << 19, "gram_entries": 1 << 15}
+    sizes |= {"block_scores": 1 << 14, "gram_scores": 1 << 17, "spare_bytes": 1 << 22}
+    use_costs(**sizes, **kept, call=2e-9, sampling=6e-7)
 
 
 @pytest.mark.usefixtures("small_card")

@@ -30,7 +30,7 @@ def test_the_effective_rank_of_a_subspace(rank):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((500, rank)) @ np.linalg.qr(rng.standard_normal((900, rank)))[0].T
     X = X * rng.uniform(1, 100, 900) + 7
-    assert effective_rank(source_of(X), X.mean(axis=0)) == pytest.approx(rank, rel=0.25)
+    assert effective_rank(source_of(X), NUMPY, X.mean(axis=0)) == pytest.approx(rank, rel=0.25)
 
 
 def test_the_model_is_near_the_hessian_and_its_probes_have_the_inverse_as_covariance(place):
@@ -38,9 +38,9 @@ def test_the_model_is_near_the_hessian_and_its_probes_have_the_inverse_as_covari
     X = X.astype(float)
     with LogisticRegression()._training(place(X), y, None, None) as data:
         objective = Problem(data.training, Settings()).objective
-    model = LowRank(Request(objective, place(np.zeros((1, 201))), 1.0, place.backend.xp.float64))
+    model = LowRank(Request(objective, objective.backend.full((1, 201), 0), 1.0, True))
     model.set_penalty(objective.penalty)
-    inverse = to_numpy(model.solve(place(np.eye(201)[:, None, :])))[:, 0]
+    inverse = to_numpy(model.solve(objective.backend.asarray(np.eye(201)[:, None, :])))[:, 0]
     rows = np.column_stack([X, np.ones(700)])
     hessian = rows.T @ rows / 4 + np.diag([1] * 200 + [0])
     spectrum = linalg.eigvalsh(hessian, np.linalg.inv(inverse))
@@ -81,7 +81,7 @@ def test_dead_columns_are_left_alone_unless_the_penalty_is_weak():
     X, y = make(3000, 8)
     X[:, 0], X[:, 1] = 1e-33 * X[:, 0], 1e-9 * X[:, 1] - 1e-7
     X = X.astype(np.float32)
-    frame = survey(source_of(X), negligible=1 / 3000)
+    frame = survey(source_of(X), NUMPY, negligible=1 / 3000)
     assert (frame.shift, frame.scale) == (None, None)
     assert_keeps_promise(LogisticRegression().fit(X, y), X, y)
     free = LogisticRegression(C=np.inf).fit(X, y)

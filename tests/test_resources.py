@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from benchmarks.timing import peak_bytes
 from logitfit import LogisticRegression, LogisticRegressionCV
 from logitfit.backends import NUMPY, threads
-from logitfit.data.source import Pass
+from logitfit.data.passes import Sweep
 from tests.reference import make, make_sparse
 
 X, Y = make(60_000, 40)
@@ -49,13 +49,13 @@ def test_the_same_bits_whatever_n_jobs_is(data, parameters):
 @pytest.fixture
 def workers(monkeypatch):
     """The threads that have computed a block, and the BLAS settings that they saw."""
-    seen, on_block = {}, Pass.on_block
+    seen, on_block = {}, Sweep.on_block
 
     def noting(job, block):
         seen[threading.get_ident()] = [blas.get_num_threads() for blas in threads._blas_libraries()]
         return on_block(job, block)
 
-    monkeypatch.setattr(Pass, "on_block", noting)
+    monkeypatch.setattr(Sweep, "on_block", noting)
     return seen
 
 
@@ -115,7 +115,7 @@ def test_after_a_fork_in_the_middle_of_another_threads_fit():
 
 @pytest.mark.usefixtures("small_machine")
 def test_ctrl_c_stops_within_a_few_blocks(monkeypatch):
-    blocks, on_block, before = [], Pass.on_block, blas_threads()
+    blocks, on_block, before = [], Sweep.on_block, blas_threads()
 
     def interrupting(job, block):
         if None in blocks:
@@ -126,7 +126,7 @@ def test_ctrl_c_stops_within_a_few_blocks(monkeypatch):
             raise KeyboardInterrupt
         return on_block(job, block)
 
-    monkeypatch.setattr(Pass, "on_block", interrupting)
+    monkeypatch.setattr(Sweep, "on_block", interrupting)
     with pytest.raises(KeyboardInterrupt):
         coefficients(solver="gd", n_jobs=2)
     assert len(blocks) - blocks.index(None) < 20

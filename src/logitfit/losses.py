@@ -3,12 +3,26 @@
 Margins have shape (scores, rows): one score for two classes, and K scores for K > 2 classes.
 Labels are integers from 0, of shape (rows,). No formula overflows or loses its relative accuracy,
 however large a margin is.
+
+These are the only copies of the formulas. On a GPU, `fuse` traces a stretch of elementwise
+operations and compiles it as one kernel. For two classes a whole formula is such a stretch. Softmax
+has a stretch between each two of its sums or maxima over the classes.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
-from logitfit.backends import Array, Backend
+from logitfit.backends import Array, Backend, Namespace
+
+_CERTAIN = 40.0  # beyond this margin u, log(1 + exp(u)) rounds to u and sigmoid(u) to 1
+_LEADING = 0.75  # a probability above this, which only one class can have, is close to 1
+
+
+def weighted(values: Array, weights: Array | None) -> Array:
+    """Multiply (..., rows) by the rows' weights, if they have any."""
+    return values if weights is None else values * weights
 
 
 @dataclass(frozen=True)
@@ -20,8 +34,14 @@ class Binary:
     n_scores = 1
     max_curvature = 0.25
 
-    def loss_and_residual(self, margins: Array, labels: Array) -> tuple[Array, Array]:
-        """Return each row's loss (rows,) and its derivative p - y (1, rows).
+    def fuse(self, formula: Callable[..., Any], *constants: Any) -> Callable[..., Any]:
+        """Return formula(*constants, self, ...), which may use this loss's formulas, fused."""
+        return self.backend.fuse(formula, *constants, self)
+
+    def loss_and_residual(
+        self, margins: Array, labels: Array, weights: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Return each row's loss in float64 and its derivative p - y, both (1, rows) and weighted.
 
         With s = 1 - 2y, the margin of the wrong class is u = s z, and
 
@@ -31,9 +51,10 @@ class Binary:
         xp = self.backend.xp
         sign = xp.astype(1 - 2 * labels, margins.dtype)
         wrong = sign * margins
-        # Beyond 40, log(1 + exp(u)) rounds to u and sigmoid(u) to 1.
-        odds = xp.exp(xp.minimum(wrong, 40.0))
-        return xp.maximum(xp.log1p(odds), wrong)[0, :], sign * (odds / (1.0 + odds))
+        odds = xp.exp(xp.minimum(wrong, _CERTAIN))
+        loss = weighted(xp.maximum(xp.log1p(odds), wrong), weights)
+        residual = weighted(sign * (odds / (1.0 + odds)), weights)
+        return xp.astype(loss, xp.float64, copy=False), residual
 
     def curvature(self, margins: Array) -> Array:
         """Return the second derivative, p (1 - p) = e / (1 + e)^2 with e = exp(-|z|)."""
@@ -93,32 +114,43 @@ class Softmax:
         """One for each class."""
         return self.n_classes
 
-    def loss_and_residual(self, margins: Array, labels: Array) -> tuple[Array, Array]:
-        """Return each row's loss (rows,) and its derivatives p_k - [y = k] (K, rows).
+    def fuse(self, formula: Callable[..., Any], *constants: Any) -> Callable[..., Any]:
+        """Return formula(*constants, self, ...). This loss's formulas fuse their own stretches."""
+        return partial(formula, *constants, self)
 
-        With u_k = z_k - z_y, loss = log(1 + sum_{k != y} exp(u_k)). The sum over the wrong classes
-        is kept apart from the 1, so that a well-predicted row keeps its digits.
+    def loss_and_residual(
+        self, margins: Array, labels: Array, weights: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Return each row's loss in float64 (1, rows) and its derivatives (K, rows), weighted.
+
+        With the odds e_k = exp(z_k - max z), and the lag of the row's own class, max z - z_y,
+
+            loss = lag + log(sum_k e_k)
+            d loss / dz_k = e_k / sum_l e_l - [k = y]
+
+        The sum over the wrong classes is kept apart from the own class's term, which may be 1, so
+        that a well-predicted row keeps its digits.
         """
-        xp = self.backend.xp
-        own = labels == self.backend.arange(self.n_classes, labels.dtype)[:, None]
-        top = xp.max(margins, axis=0)
-        lag = top - self._own_margins(margins, labels)
-        wrong = xp.where(own, 0.0, xp.exp(margins - top))
-        others = xp.sum(wrong, axis=0)
-        loss = lag + xp.log1p(others + xp.expm1(-lag))
-        return loss, xp.where(own, -others, wrong) / (others + xp.exp(-lag))
+        backend, xp = self.backend, self.backend.xp
+        classes = backend.arange(self.n_classes, labels.dtype)[:, None]
+        top = xp.max(margins, axis=0, keepdims=True)
+        own, wrong = backend.fuse(_wrong_odds, xp)(margins, top, labels, classes)
+        others, own_margins = backend.class_sums(wrong), self._own_margins(margins, labels)
+        loss, scale = backend.fuse(_loss_and_scale, xp)(top, own_margins, others, weights)
+        return loss, backend.fuse(_residuals, xp)(own, wrong, others, scale)
 
     def _own_margins(self, margins: Array, labels: Array) -> Array:
-        xp = self.backend.xp
-        return xp.take_along_axis(margins, xp.astype(labels, xp.int64)[None, :], axis=0)[0, :]
+        backend, xp, n_rows = self.backend, self.backend.xp, labels.shape[0]
+        places = backend.fuse(_flat_places, xp)(labels, backend.arange(n_rows, xp.int64), n_rows)
+        return xp.take(xp.reshape(margins, (-1,)), places)
 
     def curvature(self, margins: Array) -> Array:
         """Return the diagonal, p_k (1 - p_k), of the second derivative diag(p) - p p'."""
-        xp = self.backend.xp
-        p = self.probabilities(margins)
+        backend, xp = self.backend, self.backend.xp
+        odds = self._odds(margins)
         # For a class that is nearly certain, 1 - p has no digits left: add up the others.
-        leading = p > 0.75
-        return p * xp.where(leading, xp.sum(xp.where(leading, 0.0, p), axis=0), 1.0 - p)
+        p, trailing = backend.fuse(_without_leader, xp)(odds, backend.class_sums(odds))
+        return backend.fuse(_variances, xp)(p, backend.class_sums(trailing))
 
     def curvature_along(self, margins: Array, changes: Array) -> Array:
         """Return each class's part in the second derivative along changes d, (..., K, rows).
@@ -146,9 +178,12 @@ class Softmax:
 
     def probabilities(self, margins: Array) -> Array:
         """Return the probabilities (K, rows)."""
+        odds = self._odds(margins)
+        return odds / self.backend.class_sums(odds)
+
+    def _odds(self, margins: Array) -> Array:
         xp = self.backend.xp
-        odds = xp.exp(margins - xp.max(margins, axis=0))
-        return odds / xp.sum(odds, axis=0)
+        return self.backend.fuse(_odds_against, xp)(margins, xp.max(margins, axis=0, keepdims=True))
 
     def log_probabilities(self, margins: Array) -> Array:
         """Return z_k - log sum_l exp(z_l)."""
@@ -169,6 +204,42 @@ class Softmax:
         xp = self.backend.xp
         logs = xp.log(class_totals)
         return logs - xp.mean(logs)
+
+
+def _odds_against(xp: Namespace, margins: Array, top: Array) -> Array:
+    return xp.exp(margins - top)
+
+
+def _wrong_odds(
+    xp: Namespace, margins: Array, top: Array, labels: Array, classes: Array
+) -> tuple[Array, Array]:
+    own = labels == classes
+    return own, xp.where(own, 0.0, _odds_against(xp, margins, top))
+
+
+def _loss_and_scale(
+    xp: Namespace, top: Array, own_margins: Array, others: Array, weights: Array | None
+) -> tuple[Array, Array]:
+    lag = top - own_margins
+    loss = weighted(lag + xp.log1p(others + xp.expm1(-lag)), weights)
+    return xp.astype(loss, xp.float64, copy=False), weighted(1.0 / (others + xp.exp(-lag)), weights)
+
+
+def _residuals(xp: Namespace, own: Array, wrong: Array, others: Array, scale: Array) -> Array:
+    return xp.where(own, -others, wrong) * scale
+
+
+def _flat_places(xp: Namespace, labels: Array, rows: Array, n_rows: int) -> Array:
+    return xp.astype(labels, xp.int64) * n_rows + rows
+
+
+def _without_leader(xp: Namespace, odds: Array, total: Array) -> tuple[Array, Array]:
+    p = odds / total
+    return p, xp.where(p > _LEADING, 0.0, p)
+
+
+def _variances(xp: Namespace, p: Array, trailing: Array) -> Array:
+    return p * xp.where(p > _LEADING, trailing, 1.0 - p)
 
 
 Loss: TypeAlias = Binary | Softmax

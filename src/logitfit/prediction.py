@@ -48,7 +48,9 @@ def predict(X: Matrix, model: Model, output: str, offset: Array | None = None) -
     n_scores = len(model.coef)
     loss, finish = log_loss_for(backend, max(n_scores, 2)), OUTPUTS[output]
     X = X.astype(_precision(X, model))
-    coef = backend.asarray(np.asfortranarray(model.coef) if X.is_sparse else model.coef, X.dtype)
+    coef = backend.asarray(
+        backend.for_csr_products(model.coef) if X.is_sparse else model.coef, X.dtype
+    )
     intercept = backend.asarray(model.intercept[:, None], X.dtype)
     edges = list(pairwise(X.cuts(max(backend.costs.block_scores // n_scores, 256))))
     result = _empty_result(backend, output, X.shape[0], loss, given)

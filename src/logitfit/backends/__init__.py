@@ -6,7 +6,7 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from logitfit.backends.base import Array, Backend, DType, Namespace, Triangle, to_numpy
+from logitfit.backends.base import TINY, Array, Backend, DType, Namespace, Triangle, to_numpy
 from logitfit.backends.cupy import CupyBackend, is_on_cuda, sparse_values
 from logitfit.backends.numpy import NumpyBackend
 from logitfit.backends.torch import TorchBackend
@@ -14,6 +14,7 @@ from logitfit.backends.torch import TorchBackend
 __all__ = [
     "NAMES",
     "NUMPY",
+    "TINY",
     "Array",
     "Backend",
     "DType",

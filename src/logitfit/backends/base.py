@@ -1,25 +1,28 @@
 """The primitives that the Array API standard lacks, each with a portable default."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from functools import reduce
-from typing import Any, Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import partial, reduce
+from itertools import accumulate
+from math import prod
+from operator import add
+from typing import Any, Protocol, TypeAlias
 
 import array_api_compat
 import numpy as np
 
+from logitfit.backends import threads
 from logitfit.backends.costs import GPU, Costs
+from logitfit.backends.threads import Item, Total
 
 # The standard has no static types yet.
 Array: TypeAlias = Any
 DType: TypeAlias = Any
 Namespace: TypeAlias = Any
 
+TINY = 1e-300  # keeps a float64 divisor from being zero, and changes no other
 # Uniform draws repeat after this prime number of them, so that a device need not wait for millions.
 _MOST_DRAWS = 65_521
-
-Item = TypeVar("Item")
-Total = TypeVar("Total")
 
 
 class Triangle(Protocol):
@@ -57,6 +60,9 @@ class Backend:
     """An array namespace, one of its devices, and what else a fit needs from them."""
 
     on_host = False  # whether host arrays can be computed on where they lie
+    linalg_error: type[Exception] = (
+        np.linalg.LinAlgError
+    )  # what a matrix that is not definite raises
 
     def __init__(self, xp: Namespace, device: Any, costs: Costs = GPU) -> None:
         self.xp = xp
@@ -84,6 +90,19 @@ class Backend:
         values: list[float] = to_numpy(self.xp.stack(scalars)).tolist()
         return values
 
+    def fetch(self, results: Sequence[Any]) -> tuple[Any, ...]:
+        """Bring a pass's results to the host. Its float64 sums share one copy, and one wait."""
+        xp, fetched = self.xp, list(results)
+        sums = {i: r for i, r in enumerate(results) if getattr(r, "ndim", -1) >= 0}
+        for i in [i for i, r in sums.items() if r.dtype != xp.float64 or len(sums) == 1]:
+            fetched[i] = to_numpy(sums.pop(i))
+        if sums:
+            joined = to_numpy(xp.concat([xp.reshape(r, (-1,)) for r in sums.values()]))
+            edges = list(accumulate(prod(r.shape) for r in sums.values()))
+            for (i, r), part in zip(sums.items(), np.split(joined, edges[:-1]), strict=True):
+                fetched[i] = part.reshape(r.shape)
+        return tuple(fetched)
+
     def free_bytes(self) -> float:
         """Return how much more the device can hold."""
         return float("inf")
@@ -105,12 +124,14 @@ class Backend:
         """Return the float64 identity."""
         return self.xp.eye(size, dtype=self.xp.float64, device=self.device)
 
-    def uniform(self, size: int, seed: int) -> Array:
-        """Return float64 draws from [0, 1), the same on every backend."""
-        draws = self.asarray(np.random.default_rng(seed).random(min(size, _MOST_DRAWS)))
-        if size <= _MOST_DRAWS:
+    def strata(self, size: int, seed: int) -> Array:
+        """Return a float64 draw from each of [0, 1), [1, 2), ..., the same on every backend."""
+        count = min(size, _MOST_DRAWS)
+        draws = self.asarray(np.arange(count) + np.random.default_rng(seed).random(count))
+        if size == count:
             return draws
-        return self.xp.take(draws, self.arange(size) % _MOST_DRAWS)
+        starts = self.asarray(np.arange(0.0, size, count)[:, None])
+        return self.xp.reshape(starts + draws, (-1,))[:size]
 
     def permutation(self, size: int, seed: int) -> Array:
         """Return 0, 1, ..., size - 1 in random order, the same on every backend."""
@@ -121,6 +142,14 @@ class Backend:
         return self.asarray(np.random.default_rng(seed).standard_normal(shape))
 
     # Dense algebra
+
+    def fuse(self, formula: Callable[..., Any], *constants: Hashable) -> Callable[..., Any]:
+        """Return an elementwise formula with its first arguments given, as one kernel if possible.
+
+        The other arguments are arrays, numbers or None. Every result has the shape to which they
+        all broadcast. The formula may not index, reduce or capture an array.
+        """
+        return partial(formula, *constants)
 
     def compute_dtype(self, dtype: DType) -> DType:
         """Return the precision in which data of this type is computed on."""
@@ -154,23 +183,39 @@ class Backend:
             values = self.xp.astype(values, self.xp.float32)
         return self.xp.sum(values, axis=axis, dtype=self.xp.float64)
 
+    def row_totals(self, values: Array) -> Array:
+        """(k, rows) -> (k,) in float64, at least as exactly as a product with ones would."""
+        return self.total(values, 1)
+
+    def class_sums(self, values: Array) -> Array:
+        """(k, rows) -> (1, rows)."""
+        return values if values.shape[0] == 1 else self.xp.sum(values, axis=0, keepdims=True)
+
+    def all(self, mask: Array) -> bool:
+        """Say whether every entry of a mask is true. This waits for the device."""
+        return bool(self.xp.all(mask))
+
+    def product(self, left: Array, right: Array) -> Array:
+        """Multiply two matrices of one type, in the full precision of that type."""
+        return left @ right
+
     def times(self, matrix: Array, coef: Array) -> Array:
         """(rows, columns), (k, columns) -> (k, rows)."""
-        return coef @ matrix.T
+        return self.product(coef, matrix.T)
 
     def transposed_times(self, matrix: Array, values: Array) -> Array:
         """(rows, columns), (k, rows) -> (k, columns)."""
-        return values @ matrix
+        return self.product(values, matrix)
 
     def gram(self, matrix: Array) -> Array:
-        """(rows, columns) -> (columns, columns)."""
-        return matrix.T @ matrix
+        """(rows, columns) -> (columns, columns), in float64."""
+        return self.xp.astype(self.product(matrix.T, matrix), self.xp.float64, copy=False)
 
     def scaled_rows(self, matrix: Array, centre: Array, factors: Array) -> Array:
         """Return (matrix - centre) * factors[j] for each j, side by side, in the factors' type."""
-        xp = self.xp
-        rows = xp.astype(matrix - xp.astype(centre, matrix.dtype), factors.dtype, copy=False)
-        return xp.reshape(factors.T[:, :, None] * rows[:, None, :], (matrix.shape[0], -1))
+        scale = self.fuse(centre_and_scale, self.xp)
+        scaled = scale(matrix[:, None, :], centre, factors.T[:, :, None])
+        return self.xp.reshape(scaled, (matrix.shape[0], -1))
 
     def column_norms(self, matrix: Array) -> Array:
         """Return the sum of the squares in each column."""
@@ -194,7 +239,7 @@ class Backend:
         try:
             lower = xp.linalg.cholesky(matrix)
             inverse = self._invert_triangle(lower)
-        except (np.linalg.LinAlgError, RuntimeError):
+        except self.linalg_error:
             return None
         # Some libraries return a wrong factor in place of raising, so multiply it back.
         diagonal = xp.linalg.diagonal(matrix)
@@ -225,13 +270,14 @@ class Backend:
     def class_totals(self, labels: Array, weights: Array | None, n_classes: int) -> Array:
         """Return the float64 weight of each class."""
         xp = self.xp
-        classes, totals = self.arange(n_classes, xp.int64)[:, None], self.full(n_classes, 0)
+        classes, totals = self.asarray(np.arange(n_classes)[:, None]), []
         step = self.costs.block_scores // n_classes + 1
         for start in range(0, labels.shape[0], step):
             rows = slice(start, min(start + step, labels.shape[0]))
-            member = xp.astype(labels[rows] == classes, xp.float32)
-            totals = totals + self.total(member if weights is None else member * weights[rows], 1)
-        return totals
+            own = None if weights is None else weights[rows]
+            member = self.fuse(_membership, xp)(labels[rows], classes, own)
+            totals.append(self.total(member, 1))
+        return reduce(add, totals)
 
     # Sparse algebra
 
@@ -254,6 +300,14 @@ class Backend:
         """Return the transpose, sharing the entries."""
         return matrix.T
 
+    def for_csr_products(self, coef: Array) -> Array:
+        """Lay (k, columns) out as `csr_times` wants it, so that no block has to do so again."""
+        return coef
+
+    def csr_times(self, matrix: Any, coef: Array) -> Array:
+        """(rows, columns), (k, columns) -> (k, rows)."""
+        return (matrix @ coef.T).T
+
     def csr_to_dense(self, matrix: Any) -> Array:
         """Return a CSR matrix's entries as an array."""
         return matrix.toarray()
@@ -266,7 +320,7 @@ class Backend:
 
     def session(self, n_jobs: int | None = None) -> AbstractContextManager[None]:
         """Enter the state that computing on this backend needs, and leave it afterwards."""
-        return _quiet()
+        return threads.Session(n_jobs)  # the host has its part in a fit on any device
 
     def fold(
         self,
@@ -282,11 +336,24 @@ class Backend:
         return self.fold(lambda item: [function(item)], items, list.__iadd__)
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    # Overflow in a trial step is expected, and is seen in the result.
-    with np.errstate(all="ignore"):
-        yield
+def centre_and_scale(xp: Namespace, values: Array, centre: Array, factors: Array) -> Array:
+    """Return (values - centre) * factors. The difference is taken in the wider precision."""
+    wider = xp.float64 if xp.float64 in (values.dtype, factors.dtype) else xp.float32
+    centred = xp.astype(values, wider, copy=False) - xp.astype(centre, wider, copy=False)
+    return xp.astype(centred, factors.dtype, copy=False) * factors
+
+
+def _membership(xp: Namespace, labels: Array, classes: Array, weights: Array | None) -> Array:
+    member = xp.astype(labels == classes, xp.float64)
+    return member if weights is None else member * weights
+
+
+def out_of_memory(error: Exception) -> MemoryError:
+    """Word a library's complaint, which holds the size that was needed, as a MemoryError."""
+    return MemoryError(
+        f"The GPU ran out of memory: {error} Free some, or pass X as a host array, of which only "
+        "what fits is kept on the card."
+    )
 
 
 def to_numpy(array: Array) -> np.ndarray[Any, Any]:

@@ -11,11 +11,18 @@ class Costs:
     ratios matter.
     """
 
-    block_bytes: int  # of X in one block
+    view_bytes: int  # of X in a block that is multiplied where it lies
+    block_bytes: int  # of X in a block that is converted or copied
     block_scores: int  # rows x classes in one block
+    gram_entries: int  # in a centred and weighted piece of rows that is multiplied by itself
+    gram_scores: int  # rows x classes in a block from which such pieces are drawn
     spare_bytes: int  # the most that a Hessian, or a copy of a few columns, may take
     rounds_per_read: int  # of an inner loop, between two looks at whether it is done
+    host_parameters: int  # the most for which the solver's own algebra is faster on the host
+    host_matrix_size: int  # the largest Hessian that the host factors about as fast
+    host_bytes: int  # the most rows that the host passes over in the time of the device's calls
     call: float  # seconds to start one array operation
+    sampling: float  # seconds of calls that drawing rows by their leverage takes
     byte: float  # seconds to stream one byte
     multiply_add: float  # seconds for one, in a large float32 product; float64 takes twice that
     factorisation: float  # seconds per cubed dimension of a Cholesky factor
@@ -27,20 +34,27 @@ class Costs:
         """Say whether a pass this short spends its time on starting operations, not on rows."""
         return seconds < 100 * self.call
 
-    def gram_rows(self, width: int, entry_bytes: int) -> int:
-        """Return how many rows to multiply by themselves at once."""
+    def gram_rows(self, width: int, entries: int) -> int:
+        """Return how many rows to multiply by themselves at once: those of about `entries`."""
         # A product of fewer rows than columns would take less time than adding up its result. But
         # one that takes over half a second would keep Ctrl-C waiting.
         least = min(2 * width, max(256, int(0.5 / (self.multiply_add * width**2))))
-        return max(self.block_bytes // (entry_bytes * width), least)
+        return max(entries // width, least)
 
 
 CPU = Costs(
+    view_bytes=5 << 19,
     block_bytes=5 << 19,
     block_scores=1 << 16,
+    gram_entries=5 << 15,
+    gram_scores=1 << 19,
     spare_bytes=1 << 29,
     rounds_per_read=1,
+    host_parameters=1 << 15,
+    host_matrix_size=1 << 15,
+    host_bytes=1 << 22,
     call=1e-6,
+    sampling=3e-4,
     byte=2e-11,
     multiply_add=9e-12,
     factorisation=7e-12,
@@ -48,13 +62,21 @@ CPU = Costs(
     sparse_entry=7e-10,
     sparse_products_below=0.04,
 )
-# From an H100's data sheet, not from timings.
+# The times are from an H100's data sheet, not from timings. The sizes keep a pass's temporaries
+# below 256 MB, and a block below the 2^31 entries that cuBLAS can count.
 GPU = Costs(
-    block_bytes=1 << 30,
-    block_scores=1 << 25,
-    spare_bytes=1 << 31,
+    view_bytes=1 << 30,
+    block_bytes=1 << 26,
+    block_scores=1 << 23,
+    gram_entries=1 << 24,
+    gram_scores=5 << 20,
+    spare_bytes=3 << 30,
     rounds_per_read=4,
+    host_parameters=1 << 15,
+    host_matrix_size=1 << 10,
+    host_bytes=1 << 22,
     call=1e-5,
+    sampling=2e-4,
     byte=4e-13,
     multiply_add=5e-14,
     factorisation=2e-13,

@@ -1,6 +1,6 @@
 """CuPy, with cuBLAS, cuSOLVER and cuSPARSE."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -8,7 +8,8 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from logitfit.backends.base import Array, Backend, DType
+from logitfit.backends.base import Array, Backend, DType, centre_and_scale, out_of_memory
+from logitfit.backends.cublas import Cublas, layout_of
 
 _INSTALL = "Install logitfit's extra for your CUDA version: 'cuda12' or 'cuda13'."
 # cupy.asarray would pin a copy of a whole host array, so uploads go through two buffers this big.
@@ -24,14 +25,21 @@ def _working_cupy() -> Any:
     except ImportError as error:
         raise ImportError(f"backend='cupy' needs CuPy. {_INSTALL}") from error
     try:
-        probe = cupy.ones((2, 2), dtype=cupy.float32)
-        float(cupy.exp(probe @ probe)[0, 0])
+        probe = cupy.asarray(np.ones((2, 2), np.float32))
+        Cublas(cupy).gram(probe).get()  # a product, and a cast that every fit compiles anyway
     except Exception as error:  # each missing part raises a class of its own
         raise RuntimeError(
             f"backend='cupy' cannot run here ({type(error).__name__}: {error}). It needs an "
             f"NVIDIA GPU, its driver, and the CUDA libraries. {_INSTALL}"
         ) from error
     return cupy
+
+
+@cache
+def _fused(formula: Callable[..., Any], *constants: Hashable) -> Any:
+    """Return the kernel that CuPy makes by tracing a formula, once for each set of types."""
+    fuse = _working_cupy().fuse(kernel_name=formula.__name__.strip("_"))
+    return fuse(lambda *arrays: formula(*constants, *arrays))
 
 
 def is_on_cuda(array: Any) -> bool:
@@ -50,15 +58,22 @@ class CupyBackend(Backend):
     def __init__(self, device: Any = None) -> None:
         self.cupy = _working_cupy()
         import array_api_compat.cupy as xp
-        import cupy.cublas
+        import cupy
         import cupyx.cusparse
         import cupyx.scipy.linalg
         import cupyx.scipy.sparse
 
-        self.cupyx = cupyx
+        self.cupyx, self.cublas = cupyx, Cublas(cupy)
+        self._ones: dict[DType, Array] = {}
         if not isinstance(device, cupy.cuda.Device):
             device = cupy.cuda.Device(_card_number(device, cupy.cuda.runtime.getDeviceCount()))
         super().__init__(xp, device)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CupyBackend) and other.device.id == self.device.id
+
+    def __hash__(self) -> int:
+        return hash(self.device.id)  # so that one fit finds the kernels that another has fused
 
     def asarray(self, values: Any, dtype: DType = None) -> Array:
         cupy = self.cupy
@@ -69,9 +84,10 @@ class CupyBackend(Backend):
                     # CuPy has no bfloat16.
                     values = values.float() if str(values.dtype) == "torch.bfloat16" else values
                 values = cupy.from_dlpack(values)
-            if isinstance(values, cupy.ndarray):
+            on_host = isinstance(values, np.ndarray)
+            if isinstance(values, cupy.ndarray) or (on_host and values.nbytes <= _PINNED_BYTES):
                 return cupy.asarray(values, dtype)
-            if isinstance(values, np.ndarray) and values.nbytes > _PINNED_BYTES:
+            if on_host:
                 (uploaded,) = self.upload_ahead(
                     [values], values.dtype.newbyteorder("=") if dtype is None else dtype
                 )
@@ -123,37 +139,58 @@ class CupyBackend(Backend):
             target[start : start + step].set(staged, stream=stream)
             emptied.record(stream)
 
+    def fuse(self, formula: Callable[..., Any], *constants: Hashable) -> Callable[..., Any]:
+        return _fused(formula, *constants)
+
     def is_packed(self, matrix: Array) -> bool:
-        return bool(matrix.flags.forc)
+        return layout_of(matrix) is not None
 
     def pack(self, matrix: Array, dtype: DType) -> Array:
-        return matrix.astype(dtype, order="K", copy=not matrix.flags.forc)
+        return matrix.astype(dtype, order="K", copy=not self.is_packed(matrix))
 
     def take(self, matrix: Array, indices: Array, axis: int) -> Array:
         return matrix[:, indices] if axis else matrix[indices]
 
     def total(self, values: Array, axis: int | None = None) -> Array:
-        # CuPy spreads a sum over the card only if it has one result, or very many.
-        cupy = self.cupy
-        if axis != 1 or values.ndim != 2 or len(values) > 128 or values.shape[1] < 1 << 16:
-            return cupy.sum(values, axis, cupy.float64)
+        # A sum that also casts would compile a kernel of CUB's, which takes over a second.
+        values = values.astype(np.float64, copy=False)
+        if axis != 1 or values.ndim != 2:
+            return values.sum(axis)
+        return self.row_totals(values)
+
+    def _row_of_ones(self, size: int, dtype: DType) -> Array:
+        if dtype not in self._ones or self._ones[dtype].size < size:
+            self._ones[dtype] = self.cupy.ones((1, size), dtype)
+        return self._ones[dtype][:, :size]
+
+    # CuPy spreads a sum over the card only if it has one result. A product with ones always is.
+
+    def row_totals(self, values: Array) -> Array:
         if len(values) == 1:
-            return cupy.sum(values, None, cupy.float64)[None]
-        whole = values.shape[1] // 4096 * 4096
-        pieces = cupy.sum(values[:, :whole].reshape(len(values), -1, 4096), 2, cupy.float64)
-        return pieces.sum(1) + cupy.sum(values[:, whole:], 1, cupy.float64)
+            return values.sum().astype(np.float64, copy=False)[None]
+        ones = self._row_of_ones(values.shape[1], values.dtype)
+        return self.product(ones, values.T)[0].astype(np.float64, copy=False)
 
-    def _gemv(self, transpose: str, matrix: Array, vector: Array) -> Array:
-        # `@` would call gemm, which is not made for a single vector.
-        result = self.cupy.zeros(matrix.shape[transpose == "T"], matrix.dtype)
-        self.cupy.cublas.gemv(transpose, 1, matrix, self.cupy.ascontiguousarray(vector), 0, result)
-        return result[None, :]
+    def class_sums(self, values: Array) -> Array:
+        if len(values) == 1:
+            return values
+        return self.product(self._row_of_ones(len(values), values.dtype), values)
 
-    def times(self, matrix: Array, coef: Array) -> Array:
-        return self._gemv("N", matrix, coef[0]) if len(coef) == 1 else coef @ matrix.T
+    def all(self, mask: Array) -> bool:
+        return bool(mask.view(np.uint8).min())  # CUB's minimum is compiled already; `all` is not
 
-    def transposed_times(self, matrix: Array, values: Array) -> Array:
-        return self._gemv("T", matrix, values[0]) if len(values) == 1 else values @ matrix
+    def product(self, left: Array, right: Array) -> Array:
+        return self.cublas.product(left, right)
+
+    def gram(self, matrix: Array) -> Array:
+        return self.cublas.gram(matrix)
+
+    def scaled_rows(self, matrix: Array, centre: Array, factors: Array) -> Array:
+        if matrix.strides[0] >= matrix.strides[1]:
+            return super().scaled_rows(matrix, centre, factors)
+        # A kernel writes in C order, and should read in the order in which it writes.
+        scale = self.fuse(centre_and_scale, self.xp)
+        return scale(matrix.T, centre[:, None], factors[:, None, :]).reshape(-1, len(matrix)).T
 
     def _invert_triangle(self, lower: Array) -> Array:
         return self.cupyx.scipy.linalg.solve_triangular(lower, self.eye(len(lower)), lower=True)
@@ -172,18 +209,23 @@ class CupyBackend(Backend):
         # Products and conversions call sum_duplicates() on their operand, in place.
         with self.device:
             if not self.sparse.issparse(matrix):
-                matrix = matrix.tocsr()
-                matrix = matrix.astype(self.compute_dtype(matrix.dtype), copy=False)
+                matrix = self._brought(matrix.tocsr())
             else:
                 with sparse_values(matrix).device:
                     if matrix.format != "csr" or not matrix.has_canonical_format:
                         matrix = matrix.copy().tocsr()
                 if matrix.data.device != self.device:
-                    parts = tuple(map(self.asarray, (matrix.data, matrix.indices, matrix.indptr)))
-                    matrix = self.sparse.csr_matrix(parts, shape=matrix.shape)
+                    matrix = self._brought(matrix)
             matrix = self.sparse.csr_matrix(matrix)
             matrix.sum_duplicates()
             return matrix
+
+    def _brought(self, csr: Any) -> Any:
+        """Copy a CSR matrix from the host or another card. CuPy would pin a host matrix whole."""
+        index = np.int32 if max(*csr.shape, len(csr.data)) < 2**31 else np.int64
+        data = self.asarray(csr.data, self.compute_dtype(csr.dtype))
+        parts = data, self.asarray(csr.indices, index), self.asarray(csr.indptr, index)
+        return self.sparse.csr_matrix(parts, shape=csr.shape)
 
     def csr_rows(self, matrix: Any, start: int, stop: int) -> Any:
         first, last = (int(matrix.indptr[row]) for row in (start, stop))
@@ -208,14 +250,11 @@ class CupyBackend(Backend):
 
     @contextmanager
     def session(self, n_jobs: int | None = None) -> Iterator[None]:
-        with self.device:
+        with self.device, super().session(n_jobs):
             try:
                 yield
             except self.cupy.cuda.memory.OutOfMemoryError as error:
-                raise MemoryError(
-                    f"The GPU ran out of memory: {error} Free some, or pass X as a host array, "
-                    "of which only what fits is kept on the card."
-                ) from error
+                raise out_of_memory(error) from error
 
 
 def _card_number(device: Any, count: int) -> int | None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any
 
@@ -12,8 +11,9 @@ import scipy.sparse
 from scipy.linalg import lapack
 
 from logitfit.backends import threads
-from logitfit.backends.base import Array, Backend, DType, Item, Total, to_numpy
+from logitfit.backends.base import Array, Backend, DType, to_numpy
 from logitfit.backends.costs import CPU, Costs
+from logitfit.backends.threads import Item, Total
 
 # `@` keeps the GIL unless its result has more entries than this. `np.dot` always lets it go, but
 # copies an operand that is not contiguous, such as some rows of a Fortran-ordered array.
@@ -85,6 +85,9 @@ class NumpyBackend(Backend):
     def read(self, *scalars: Array) -> list[float]:
         return list(map(float, scalars))
 
+    def fetch(self, results: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(results)
+
     def normal(self, shape: tuple[int, ...], seed: int) -> Array:
         return (
             _small_normal(shape, seed) if math.prod(shape) < 4096 else super().normal(shape, seed)
@@ -112,6 +115,9 @@ class NumpyBackend(Backend):
     def total(self, values: Array, axis: int | None = None) -> Array:
         return np.add.reduce(values, axis, np.float64)
 
+    def class_sums(self, values: Array) -> Array:
+        return values if len(values) == 1 else np.add.reduce(values, 0, keepdims=True)
+
     def times(self, matrix: Array, coef: Array) -> Array:
         if len(coef) == 1 or (count := _small_products(matrix, len(coef))) == 1:
             return np.dot(coef, matrix.T) if matrix.flags.forc else coef @ matrix.T
@@ -134,7 +140,7 @@ class NumpyBackend(Backend):
         return pieces.sum(axis=0) + values[:, whole:] @ matrix[whole:]
 
     def gram(self, matrix: Array) -> Array:
-        return np.dot(matrix.T, matrix)
+        return np.dot(matrix.T, matrix).astype(np.float64, copy=False)
 
     def scaled_rows(self, matrix: Array, centre: Array, factors: Array) -> Array:
         # Casting first is faster, and is safe because no column's mean dwarfs its spread.
@@ -195,13 +201,16 @@ class NumpyBackend(Backend):
         parts = matrix.data, matrix.indices, matrix.indptr
         return _compressed(scipy.sparse.csc_array, matrix.shape[::-1], *parts)
 
+    def for_csr_products(self, coef: Array) -> Array:
+        return np.asfortranarray(coef)  # SciPy wants each column's coefficients together
+
+    def csr_times(self, matrix: Any, coef: Array) -> Array:
+        return np.ascontiguousarray((matrix @ coef.T).T)
+
     def csr_like(self, matrix: Any, data: Array) -> Any:
         return _compressed(
             scipy.sparse.csr_array, matrix.shape, data, matrix.indices, matrix.indptr
         )
-
-    def session(self, n_jobs: int | None = None) -> AbstractContextManager[None]:
-        return threads.Session(n_jobs)
 
     def fold(
         self,

@@ -10,13 +10,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 import joblib
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from logitfit.backends.base import Item, Total
+Item = TypeVar("Item")
+Total = TypeVar("Total")
 
 _requested: ContextVar[int | None] = ContextVar("threads", default=1)
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import TypeAlias
 
 from logitfit.backends import Array, Backend, DType
-from logitfit.data.dense import Dense, even_cuts
+from logitfit.data.dense import Dense
 from logitfit.data.sparse import Sparse
 
 Matrix: TypeAlias = Dense | Sparse
@@ -39,6 +39,11 @@ class Block:
         X = self.X.load()
         return self if X is self.X else Block(X, self.labels, self.weights, self.offset, self.start)
 
+    def on_host(self) -> "Block":
+        """Return a copy of the rows in NumPy arrays."""
+        labels, weights, offset = self.X.backend.fetch((self.labels, self.weights, self.offset))
+        return Block(self.X.on_host(), labels, weights, offset, self.start)
+
     def weigh(self, values: Array) -> Array:
         """Multiply (..., rows) by the weights."""
         return values if self.weights is None else values * self.weights
@@ -63,9 +68,8 @@ class Block:
             self.start,
         )
 
-    def split(self, most_rows: int, *, for_cache: bool) -> list["Block"]:
-        """Cut into blocks that share this one's memory."""
-        edges = self.X.cuts(most_rows) if for_cache else even_cuts(self.n_rows, most_rows)
+    def split(self, edges: list[int]) -> list["Block"]:
+        """Cut at some rows, from 0 to the last, into blocks that share this one's memory."""
         if len(edges) == 2:
             return [self]
         return [

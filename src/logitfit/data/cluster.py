@@ -8,7 +8,8 @@ from typing import Any
 
 from logitfit.backends import Backend
 from logitfit.data.block import Block, Layout
-from logitfit.data.source import COPY_SHARE, Meter, Pass, Results, Source
+from logitfit.data.passes import Results, Sweep
+from logitfit.data.source import COPY_SHARE, Meter, Source
 
 _ROUND_SECONDS = 0.01
 
@@ -34,8 +35,8 @@ def on_worker(backend: Backend, function: Callable[..., Any], *arguments: Any) -
         return function(*arguments)
 
 
-def _run(job: Pass, functions: Sequence[Callable[[Block], Block]], shard: Shard) -> Results:
-    return job.on_parts(shard.transformed(functions), {})
+def _run(sweep: Sweep, functions: Sequence[Callable[[Block], Block]], shard: Shard) -> Results:
+    return sweep.on_parts(shard.transformed(functions), {})
 
 
 def _copied(functions: Sequence[Callable[[Block], Block]], shard: Shard) -> Shard:
@@ -86,8 +87,9 @@ class ClusterSource(Source):
             "solver='auto'."
         )
 
-    def run(self, job: Pass) -> Results:
-        return reduce(job.combine, self.client.gather(self._on_each(_run, job)))
+    def run(self, sweep: Sweep) -> Results:
+        results = self.client.gather(self._on_each(_run, sweep))
+        return reduce(partial(sweep.job.combine, self.backend), results)
 
     def map(self, function: Callable[[Block], Block], layout: Layout | None = None) -> Source:
         return replace(self, layout=layout or self.layout, functions=(*self.functions, function))

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 from math import isfinite
 
-from logitfit.backends import Array, Namespace, to_numpy
+from logitfit.backends import NUMPY, TINY, Array, Backend, Namespace, to_numpy
 from logitfit.data.block import Block, Matrix
-from logitfit.data.sampling import draw
-from logitfit.data.source import Results, Source
+from logitfit.data.passes import Pass, Results
+from logitfit.data.sampling import draw, importance_of
+from logitfit.data.source import Source
 
 # A column is shifted if its mean is this many times its spread, in float32 and in float64.
 _DWARFS = {4: 16.0, 8: 1000.0}
@@ -38,26 +39,47 @@ class Frame:
     spread: Array
 
 
-def _glimpse(block: Block) -> Results:
-    """Return a block's weight, a usual value of each column, and how a few rows depart from it.
+@dataclass(frozen=True, slots=True)
+class _FewRows(Pass):
+    """Copies rows from all over the heaviest block. Its results are that weight, and the rows."""
+
+    count: int
+    by_weight: bool
+
+    def on_block(self, block: Block) -> Results:
+        backend, xp, n_rows = block.X.backend, block.X.backend.xp, block.n_rows
+        if block.weights is None or not self.by_weight:
+            rows = backend.asarray(NUMPY.arange(self.count) * n_rows // self.count)
+            weight = backend.asarray(n_rows, xp.float64)
+        else:
+            rows, _ = draw(backend, importance_of(xp, block.weights), self.count, 0)
+            weight = backend.total(block.weights)
+        return weight, block.X.take_rows(rows).astype(xp.float64).load()
+
+    def combine(self, backend: Backend, left: Results, right: Results) -> Results:
+        return left if left[0] >= right[0] else right
+
+
+def _few_rows(source: Source, to: Backend, count: int, *, by_weight: bool) -> Matrix:
+    preview, job = source.preview, _FewRows(count, by_weight)
+    _, rows = preview.sum_large(job, source.backend, preview.layout.n_rows, reads=0)
+    return rows if to is source.backend else rows.on_host()
+
+
+def _glimpse(source: Source, backend: Backend) -> tuple[Array, Array, Array]:
+    """Return a usual value of each column, and how a few rows depart from it.
 
     That is their mean difference and their mean distance, for each of two halves of those rows.
     """
-    backend, xp, n_rows = block.X.backend, block.X.backend.xp, block.n_rows
-    half = min(
-        max(2, (n_rows + 1) // 2), max(8, min(64, (1 << 17) * n_rows // max(block.X.entries, 1)))
-    )
-    if block.weights is None:
-        rows, weight = backend.arange(2 * half) * n_rows // (2 * half), backend.full((), n_rows)
-    else:
-        rows, weight = draw(backend, block.weights, 2 * half, 0)[0], backend.total(block.weights)
-    few = block.X.take_rows(rows).astype(xp.float64).load()
+    xp, n_rows, entries = backend.xp, source.preview.layout.n_rows, source.preview.layout.entries
+    half = min(max(2, (n_rows + 1) // 2), max(8, min(64, (1 << 17) * n_rows // max(entries, 1))))
+    few = _few_rows(source, backend, 2 * half, by_weight=True)
     three = few.slice_rows(1, 4).to_dense()
     a, b, c = three[0, :], three[1, :], three[2, :]
     usual = xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))  # their median
     away, means = few.reframed(usual, None).load(), backend.full((2, 2 * half), 0)
     means[0, :half] = means[1, half:] = 1 / half
-    return weight, usual, away.transposed_times(means), away.apply(xp.abs).transposed_times(means)
+    return usual, away.transposed_times(means), away.apply(xp.abs).transposed_times(means)
 
 
 def _pooled(xp: Namespace, away: Array, spread: Array) -> tuple[Array, Array]:
@@ -69,23 +91,20 @@ def _pooled(xp: Namespace, away: Array, spread: Array) -> tuple[Array, Array]:
     return share * away[0, :] + (1 - share) * away[1, :], xp.where(swollen, least, mean)
 
 
-def _heavier(left: Results, right: Results) -> Results:
-    return left if left[0] >= right[0] else right
-
-
-def survey(source: Source, *, rescale: bool = True, negligible: float = 0.0) -> Frame:
+def survey(
+    source: Source, backend: Backend, *, rescale: bool = True, negligible: float = 0.0
+) -> Frame:
     """Find, from a few rows, a frame in which no column's origin or unit costs digits.
 
     A column whose mean dwarfs its spread does so in nearly every row, so a few rows show it. The
     shift is one of the column's own values, which makes a constant column exactly zero.
-    A column whose values are below `negligible` is left as it is.
+    A column whose values are below `negligible` is left as it is. The frame lies on `backend`.
     """
-    backend, xp, preview = source.backend, source.backend.xp, source.preview
-    _, first, *halves = preview.sum_large(_glimpse, preview.layout.n_rows, _heavier, reads=0)
+    xp, (first, *halves) = backend.xp, _glimpse(source, backend)
     away, spread = _pooled(xp, *halves)
     level = xp.abs(first)
     matters = level + spread > negligible
-    dwarfed = (level > _DWARFS[backend.itemsize(source.layout.dtype)] * spread) & matters
+    dwarfed = (level > _DWARFS[source.backend.itemsize(source.layout.dtype)] * spread) & matters
     extreme = ((spread > _EXTREME) | ((spread < 1 / _EXTREME) & (spread > 0))) & matters
     n_dwarfed, n_extreme, size = backend.read(*map(backend.total, (dwarfed, extreme, spread)))
     if not isfinite(size):
@@ -100,62 +119,64 @@ def survey(source: Source, *, rescale: bool = True, negligible: float = 0.0) -> 
     return Frame(shift, scale, centre, spread)
 
 
-def _likeness(centre: Array, block: Block) -> Results:
-    """Return a block's size, and the mean squared cosine between a few standardised rows."""
-    backend, xp = block.X.backend, block.X.backend.xp
-    size = max(8, min(48, (1 << 16) // block.X.shape[1]))
-    few = block.X.take_rows(backend.arange(size) * block.n_rows // size).astype(xp.float64)
-    rows = few.to_dense() - centre
-    products = backend.gram((rows / xp.sqrt(backend.column_norms(rows) + 1e-300)).T)
-    lengths = xp.sqrt(xp.linalg.diagonal(products) + 1e-300)
+def effective_rank(source: Source, backend: Backend, centre: Array) -> float:
+    """Estimate in how many directions dense columns vary, once they are standardised.
+
+    That is one over the mean squared cosine between two rows.
+    """
+    xp, size = backend.xp, max(8, min(48, (1 << 16) // source.layout.n_columns))
+    rows = _few_rows(source, backend, size, by_weight=False).to_dense() - centre
+    products = backend.gram((rows / xp.sqrt(backend.column_norms(rows) + TINY)).T)
+    lengths = xp.sqrt(xp.linalg.diagonal(products) + TINY)
     cosines = products / lengths / lengths[:, None]
-    return block.n_rows, (backend.dot(cosines, cosines) - size) / (size**2 - size)
-
-
-def effective_rank(source: Source, centre: Array) -> float:
-    """Estimate in how many directions dense columns vary, once they are standardised."""
-    preview, on_block = source.preview, partial(_likeness, centre)
-    _, likeness = preview.sum_large(on_block, preview.layout.n_rows, _heavier, reads=0)
-    return 1 / max(source.backend.read(likeness)[0], 1e-9)
+    likeness = (backend.read(backend.dot(cosines, cosines))[0] - size) / (size**2 - size)
+    return 1 / max(likeness, 1e-9)
 
 
 def weights_row(block: Block) -> Array:
     """Return the weights as (1, rows)."""
-    return block.weigh(block.X.backend.full((1, block.n_rows), 1, block.X.dtype))
+    if block.weights is None:
+        return block.X.backend.full((1, block.n_rows), 1, block.X.dtype)
+    return block.weights[None, :]
 
 
-def _power_sums(block: Block) -> Results:
-    xp = block.X.backend.xp
-    block = block.with_matrix(block.X.astype(xp.float64).load().canonical())
-    weights = weights_row(block)
-    squares = block.X.apply(xp.square).transposed_times(weights)
-    return xp.sum(weights), block.X.transposed_times(weights)[0, :], squares[0, :]
+class _PowerSums(Pass):
+    """The total weight, and the weighted sums of x and x^2, in float64."""
+
+    def on_block(self, block: Block) -> Results:
+        xp, X = block.X.backend.xp, block.X.canonical()
+        weights = weights_row(block)
+        squares = X.apply(xp.square).transposed_times(weights)
+        return xp.sum(weights), X.transposed_times(weights)[0, :], squares[0, :]
 
 
 def mean_and_variance(source: Source) -> tuple[Array, Array]:
-    """Return the weighted moments of columns whose means do not dwarf their spreads."""
-    weight, sums, squares = source.sum(_power_sums)
+    """Return the weighted moments, on the host. No column's mean may dwarf its spread."""
+    weight, sums, squares = source.in_float64().sum(_PowerSums(), NUMPY)
     mean = sums / weight
-    return mean, source.backend.xp.maximum(squares / weight - mean * mean, 0.0)
+    return mean, NUMPY.xp.maximum(squares / weight - mean * mean, 0.0)
 
 
-def _absolute_sums(block: Block) -> Results:
-    X, weights = block.X, weights_row(block)
-    xp = X.backend.xp
-    powers = X, X.apply(xp.abs), X.apply(xp.square)
-    return X.backend.total(weights), *(power.transposed_times(weights)[0, :] for power in powers)
+class _AbsoluteSums(Pass):
+    """The total weight, and the weighted sums of x, |x| and x^2."""
+
+    def on_block(self, block: Block) -> Results:
+        X, weights = block.X, weights_row(block)
+        xp = X.backend.xp
+        sums = [X.apply(f).transposed_times(weights)[0, :] for f in (xp.abs, xp.square)]
+        return X.backend.total(weights), X.transposed_times(weights)[0, :], *sums
 
 
-def magnitudes_and_support(source: Source) -> tuple[Array, Array]:
+def magnitudes_and_support(source: Source, backend: Backend) -> tuple[Array, Array]:
     """Estimate by how much each column departs from its usual value, and in what share of rows.
 
     For an indicator of a rare category, these are 1 and the category's frequency.
     """
-    xp = source.backend.xp
-    weight, sums, absolutes, squares = source.sum(_absolute_sums)
+    xp = backend.xp
+    weight, sums, absolutes, squares = source.sum(_AbsoluteSums(), backend)
     variance = xp.maximum(squares / weight - (sums / weight) ** 2, 0.0)
-    departure = xp.minimum(absolutes / weight, xp.sqrt(variance)) + 1e-300
-    return variance / departure, departure**2 / (variance + 1e-300)
+    departure = xp.minimum(absolutes / weight, xp.sqrt(variance)) + TINY
+    return variance / departure, departure**2 / (variance + TINY)
 
 
 def count_non_finite(X: Matrix) -> Results:
@@ -169,8 +190,9 @@ def count_non_finite(X: Matrix) -> Results:
     return tuple(X.apply(partial(flag, test)).transposed_times(ones) for test in ("isnan", "isinf"))
 
 
-def _count_in_block(block: Block) -> Results:
-    return count_non_finite(block.X)
+class _NonFiniteCounts(Pass):
+    def on_block(self, block: Block) -> Results:
+        return count_non_finite(block.X)
 
 
 def raise_if_counted(counts: Results) -> None:
@@ -182,4 +204,4 @@ def raise_if_counted(counts: Results) -> None:
 
 def check_finite(source: Source) -> None:
     """Scan the data for NaN and infinity. This is for after a pass's sums have shown one."""
-    raise_if_counted(source.sum(_count_in_block))
+    raise_if_counted(source.sum(_NonFiniteCounts(), NUMPY))

@@ -7,7 +7,8 @@ import numpy as np
 
 from logitfit.backends import NUMPY, Array
 from logitfit.data.block import Block, Layout
-from logitfit.data.source import MemorySource, Results
+from logitfit.data.passes import Pass, Results
+from logitfit.data.source import MemorySource
 from logitfit.data.sparse import Sparse
 from logitfit.data.training import TrainingSet
 
@@ -28,8 +29,9 @@ def _pays(dense: Layout, entries: int, n_scores: int) -> bool:
     return after < 0.6 * before and sparse.nbytes(NUMPY) < room
 
 
-def _count(block: Block) -> Results:
-    return (np.count_nonzero(block.X.to_dense() != 0),)
+class _NonZeros(Pass):
+    def on_block(self, block: Block) -> Results:
+        return (np.count_nonzero(block.X.to_dense() != 0),)
 
 
 def compressed(training: TrainingSet, n_scores: int) -> TrainingSet:
@@ -39,7 +41,7 @@ def compressed(training: TrainingSet, n_scores: int) -> TrainingSet:
         return training
     if NUMPY.costs.is_mostly_calls(layout.product_seconds(NUMPY, n_scores)):
         return training
-    if not _pays(layout, source.sum(_count)[0], n_scores):
+    if not _pays(layout, source.sum(_NonZeros(), NUMPY)[0], n_scores):
         return training
     X, spans = rows.X, list(pairwise(rows.X.cuts(rows.n_rows)))
     pieces = NUMPY.map(lambda span: _csr(X.slice_rows(*span).to_dense()), spans)

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import pairwise
+from itertools import pairwise, starmap
 from operator import add
 
-from logitfit.backends import Array, Backend, DType
+from logitfit.backends import NUMPY, Array, Backend, DType, to_numpy
 
 
 def even_cuts(size: int, most: int) -> list[int]:
@@ -55,11 +55,17 @@ class Dense:
         n_rows, n_columns = self.shape
         return n_rows * n_columns
 
-    def cuts(self, most_rows: int) -> list[int]:
-        """Return the edges of blocks that fit the cache."""
-        n_rows, n_columns = self.shape
+    def cuts(self, most_rows: int, *, in_place: bool = True) -> list[int]:
+        """Return the edges of blocks. `in_place` says that no copy of one will be made."""
+        (n_rows, n_columns), costs = self.shape, self.backend.costs
+        most_bytes = costs.view_bytes if in_place and self._is_ready() else costs.block_bytes
         row_bytes = n_columns * self.backend.itemsize(self.dtype)
-        return even_cuts(n_rows, min(most_rows, self.backend.costs.block_bytes // row_bytes))
+        return even_cuts(n_rows, min(most_rows, most_bytes // row_bytes))
+
+    def _is_ready(self) -> bool:
+        """Say whether loading would copy nothing."""
+        plain = self.rows is self.columns is self.shift is self.scale is None
+        return plain and self.values.dtype == self.dtype and self.backend.is_packed(self.values)
 
     def slice_rows(self, start: int, stop: int) -> "Dense":
         """Return a range of rows."""
@@ -108,6 +114,11 @@ class Dense:
             values = values / backend.xp.astype(self.scale, self.dtype, copy=False)
         return Dense(backend, values, self.dtype, loaded=True)
 
+    def _rows_at_once(self) -> int:
+        costs = self.backend.costs
+        most_bytes = costs.view_bytes if self._is_ready() else costs.block_bytes
+        return most_bytes // (self.values.shape[1] * 8) + 1
+
     def _pieces(self, most_rows: int) -> Iterator[tuple[slice, Array]]:
         n_rows = self.shape[0]
         if n_rows <= most_rows:
@@ -119,6 +130,11 @@ class Dense:
     def to_dense(self) -> Array:
         """Return the entries as an array."""
         return self.load().values
+
+    def on_host(self) -> "Dense":
+        """Return the entries in a NumPy array."""
+        values = to_numpy(self.to_dense())
+        return Dense(NUMPY, values, values.dtype, loaded=True)
 
     def canonical(self) -> "Dense":
         """Return the matrix with each entry stored once, as it is already."""
@@ -133,15 +149,20 @@ class Dense:
         backend = self.backend
         if self.loaded:
             return backend.times(self.values, coef)
-        most_rows = backend.costs.block_bytes // (self.values.shape[1] * 8) + 1
-        products = [backend.times(values, coef) for _, values in self._pieces(most_rows)]
-        return backend.xp.concat(products, axis=1)
+        products = [backend.times(values, coef) for _, values in self._pieces(self._rows_at_once())]
+        return backend.xp.concat(products, axis=1) if len(products) > 1 else products[0]
 
     def transposed_times(self, values: Array) -> Array:
         """(k, rows) -> (k, columns), in float64."""
-        xp = self.backend.xp
-        product = self.backend.transposed_times(self.to_dense(), values)
-        return xp.astype(product, xp.float64, copy=False)
+        backend, xp = self.backend, self.backend.xp
+
+        def of_piece(rows: slice, piece: Array) -> Array:
+            product = backend.transposed_times(piece, values[:, rows])
+            return xp.astype(product, xp.float64, copy=False)
+
+        if self.loaded:
+            return of_piece(slice(None), self.values)
+        return reduce(add, starmap(of_piece, self._pieces(self._rows_at_once())))
 
     def gram(self, factors: Array, centre: Array) -> tuple[Array, ...]:
         """Return Z'Z and Z'F in float64, for rows Z_i = F_i (x) (x_i - centre) and F = factors'.
@@ -155,10 +176,9 @@ class Dense:
         def of_piece(rows: slice, values: Array) -> tuple[Array, ...]:
             scaled = backend.scaled_rows(values, centre, factors[:, rows])
             sides = backend.transposed_times(scaled, factors[:, rows])
-            square = xp.astype(backend.gram(scaled), xp.float64, copy=False)
-            return square, xp.astype(sides, xp.float64, copy=False).T
+            return backend.gram(scaled), xp.astype(sides, xp.float64, copy=False).T
 
-        most_rows = backend.costs.gram_rows(width, 16)
+        most_rows = backend.costs.gram_rows(width, backend.costs.gram_entries)
         return reduce(add_each, (of_piece(*piece) for piece in self._pieces(most_rows)))
 
     def kernel(self, centre: Array, scale: Array) -> Array:

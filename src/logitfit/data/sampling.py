@@ -3,31 +3,36 @@
 from dataclasses import replace
 from functools import partial
 
-from logitfit.backends import Array, Backend
+from logitfit.backends import TINY, Array, Backend, Namespace
 from logitfit.data.block import Block
 from logitfit.data.source import Source
 
 
+def _row_at(xp: Namespace, places: Array, run: float, last: int) -> Array:
+    return xp.minimum(xp.astype(places * run, xp.int64), last)
+
+
 def spread(backend: Backend, n_rows: int, size: int, seed: int) -> Array:
     """Draw one row from each of `size` equal runs: sorted or patterned rows do no harm."""
-    xp = backend.xp
-    places = (backend.arange(size, xp.float64) + backend.uniform(size, seed)) * (n_rows / size)
-    return xp.minimum(xp.astype(places, xp.int64), n_rows - 1)
+    return backend.fuse(_row_at, backend.xp)(backend.strata(size, seed), n_rows / size, n_rows - 1)
 
 
 def draw(backend: Backend, importance: Array, size: int, seed: int) -> tuple[Array, Array]:
-    """Draw rows by their importance. Return them, and the weight that each stands for.
+    """Draw rows by a positive float64 importance. Return them, and the weight each stands for.
 
     There is one draw from each of `size` runs of equal importance, so an important row is never
     missed. The size is fixed, so a device need not report how many rows were taken.
     """
     xp = backend.xp
-    importance = xp.astype(importance, xp.float64) + 1e-300
     running = xp.cumulative_sum(importance)
     run = running[-1] / size
-    places = (backend.arange(size, xp.float64) + backend.uniform(size, seed)) * run
-    rows = xp.minimum(xp.searchsorted(running, places), importance.shape[0] - 1)
+    rows = xp.searchsorted(running[:-1], backend.strata(size, seed) * run)
     return rows, run / xp.take(importance, rows)
+
+
+def importance_of(xp: Namespace, values: Array, plus: Array | float = 0.0) -> Array:
+    """Return a sum of values that are not negative, in the form that `draw` needs."""
+    return xp.astype(values, xp.float64) + (plus + TINY)
 
 
 def boost_for(backend: Backend, class_totals: Array) -> Array | None:
@@ -44,11 +49,11 @@ def sample_block(fraction: float, class_boost: Array | None, block: Block) -> Bl
     size = max(1, round(fraction * n_rows))
     if class_boost is None and block.weights is None:
         rows = spread(backend, n_rows, size, block.start)
-        return block.take(rows).reweighted(backend.full(size, n_rows / size))
+        return block.take(rows).reweighted(backend.full(size, n_rows / size, block.X.dtype))
     importance = block.weights
     if class_boost is not None:
         importance = block.weigh(xp.take(class_boost, xp.astype(block.labels, xp.int64)))
-    importance = importance + backend.total(importance) / n_rows
+    importance = importance_of(xp, importance, backend.total(importance) / n_rows)
     rows, stands_for = draw(backend, importance, size, block.start)
     return block.take(rows).reweighted(stands_for)
 

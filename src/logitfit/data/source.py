@@ -5,17 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
-from typing import Any, TypeAlias
+from typing import Any
 
-from logitfit.backends import Array, Backend, DType
+from logitfit.backends import NUMPY, Array, Backend, DType
 from logitfit.data.block import Block, Layout
-from logitfit.data.dense import add_each
-
-Results: TypeAlias = tuple[Any, ...]
-Combine: TypeAlias = Callable[[Results, Results], Results]
+from logitfit.data.dense import even_cuts
+from logitfit.data.passes import Pass, Results, Sweep
 
 # A subset is copied only if it is at most this share of the data, or a few blocks.
 COPY_SHARE = 0.04
+_FEWEST_ROWS = 512  # in a block, for products with many scores to run at full speed
 
 
 @dataclass
@@ -26,36 +25,15 @@ class Meter:
     per_pass: int = 0  # in all the data
 
 
-@dataclass(frozen=True, slots=True)
-class Pass:
-    """What to compute on each block, and how to cut the rows into blocks."""
-
-    function: Callable[[Block], Results]
-    combine: Combine
-    most_rows: int
-    for_cache: bool  # small blocks, loaded for the function; else large ones, left to it
-
-    def on_block(self, block: Block) -> Results:
-        """Compute one block's results."""
-        return self.function(block.load() if self.for_cache else block)
-
-    def on_parts(self, parts: Sequence[Block], splits: dict[Any, list[Block]]) -> Results:
-        """Combine the results of some parts. `splits` keeps their blocks for the next pass."""
-        key = self.most_rows, self.for_cache
-        if key not in splits:
-            splits[key] = [b for p in parts for b in p.split(key[0], for_cache=self.for_cache)]
-        return parts[0].X.backend.fold(self.on_block, splits[key], self.combine)
-
-
 class Source(ABC):
-    """A data set in parts. Functions given to it must be picklable and must not read the device."""
+    """A data set in parts. Functions given to it must be picklable."""
 
     backend: Backend
     layout: Layout
     meter: Meter
 
     @abstractmethod
-    def run(self, job: Pass) -> Results:
+    def run(self, sweep: Sweep) -> Results:
         """Make one pass."""
 
     @abstractmethod
@@ -87,26 +65,35 @@ class Source(ABC):
         """Return all rows as one block, if they lie together in memory."""
         return None
 
-    def sum(
-        self, function: Callable[[Block], Results], n_scores: int = 1, combine: Combine = add_each
-    ) -> Results:
-        """Combine a function's results over blocks that fit the cache, at `n_scores` a row."""
-        self.meter.entries += self.layout.entries
-        scores = self.backend.costs.block_scores
-        # Products with many scores need some hundreds of rows to run at full speed.
-        return self.run(Pass(function, combine, max(scores // n_scores, scores >> 7), True))
+    def sum(self, job: Pass, to: Backend, n_scores: int = 1) -> Results:
+        """Make a pass with `n_scores` numbers a row, over blocks that are ready for products.
 
-    def sum_large(
-        self,
-        function: Callable[[Block], Results],
-        most_rows: int,
-        combine: Combine = add_each,
-        *,
-        reads: float = 1,
-    ) -> Results:
-        """Like `sum`, on blocks that are not loaded. The function reads X `reads` times."""
+        The results go `to` the host, or stay on this source's backend.
+        """
+        self.meter.entries += self.layout.entries
+        most_rows = max(self.backend.costs.block_scores // n_scores, _FEWEST_ROWS)
+        return self._delivered(self.run(Sweep(job, most_rows, True)), to)
+
+    def sum_large(self, job: Pass, to: Backend, most_rows: int, *, reads: float = 1) -> Results:
+        """Like `sum`, on blocks that are not loaded. The pass reads X `reads` times."""
         self.meter.entries += reads * self.layout.entries
-        return self.run(Pass(function, combine, most_rows, False))
+        return self._delivered(self.run(Sweep(job, most_rows, False)), to)
+
+    def _delivered(self, results: Results, to: Backend) -> Results:
+        return self.backend.fetch(results) if to is NUMPY else results
+
+    @property
+    def is_float64(self) -> bool:
+        """Whether the rows are computed on in float64, and not in float32."""
+        return bool(self.layout.dtype == self.backend.xp.float64)
+
+    def in_float64(self) -> "Source":
+        """Return the data in float64, converted block by block."""
+        return self if self.is_float64 else self.astype(self.backend.xp.float64)
+
+    def on_host(self) -> "Source":
+        """Return a small data set in NumPy arrays, if it is in memory."""
+        return self
 
     def astype(self, dtype: DType) -> "Source":
         """Return the data in another precision, converted block by block."""
@@ -116,6 +103,7 @@ class Source(ABC):
         """Return (X - shift) / scale."""
         if shift is None and scale is None:
             return self
+        shift, scale = (v if v is None else self.backend.asarray(v) for v in (shift, scale))
         moved = self.map(partial(_reframed, shift, scale))
         return (
             moved
@@ -130,7 +118,9 @@ class Source(ABC):
             layout, n_columns=count, entries=layout.entries * count // layout.n_columns
         )
         allowance = max(self.copy_allowance(), self.backend.costs.spare_bytes // 16)
-        return self.map(partial(_take_columns, indices), narrow).compact(allowance)
+        return self.map(partial(_take_columns, self.backend.asarray(indices)), narrow).compact(
+            allowance
+        )
 
     def copy_allowance(self) -> float:
         """Return the bytes that a copy of a subset may take."""
@@ -161,8 +151,8 @@ class MemorySource(Source):
         self.meter = meter or Meter(per_pass=self.layout.entries)
         self._splits: dict[Any, list[Block]] = {}
 
-    def run(self, job: Pass) -> Results:
-        return job.on_parts(self.blocks, self._splits)
+    def run(self, sweep: Sweep) -> Results:
+        return sweep.on_parts(self.blocks, self._splits)
 
     def map(self, function: Callable[[Block], Block], layout: Layout | None = None) -> Source:
         return MemorySource(self.backend.map(function, self.blocks), self.meter)
@@ -172,6 +162,9 @@ class MemorySource(Source):
 
     def whole(self) -> Block | None:
         return self.blocks[0] if len(self.blocks) == 1 else None
+
+    def on_host(self) -> Source:
+        return MemorySource([block.on_host() for block in self.blocks], self.meter)
 
     def compact(self, most_bytes: float) -> Source:
         size = self.layout.nbytes(self.backend)
@@ -184,9 +177,8 @@ class MemorySource(Source):
 
     def _halves(self) -> Sequence[Block]:
         """Return the parts, with a single large one cut in two so that threads can share a copy."""
-        if (
-            len(self.blocks) > 1
-            or self.layout.nbytes(self.backend) <= self.backend.costs.block_bytes
-        ):
+        backend, n_rows = self.backend, self.layout.n_rows
+        large = self.layout.nbytes(backend) > backend.costs.block_bytes
+        if len(self.blocks) > 1 or not (large and backend.on_host):
             return self.blocks
-        return self.blocks[0].split(-(-self.layout.n_rows // 2), for_cache=False)
+        return self.blocks[0].split(even_cuts(n_rows, -(-n_rows // 2)))

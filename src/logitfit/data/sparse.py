@@ -5,7 +5,7 @@ from functools import cached_property, reduce
 from itertools import pairwise, starmap
 from typing import Any
 
-from logitfit.backends import Array, Backend, DType, to_numpy
+from logitfit.backends import NUMPY, Array, Backend, DType, to_numpy
 from logitfit.data.dense import Dense, add_each, even_cuts
 
 # A device may add a column's entries one by one, so float32 can take only so many rows at once.
@@ -31,7 +31,7 @@ class Sparse:
     def _transpose(self) -> Any:
         return self.backend.csr_transpose(self.load().csr)
 
-    def cuts(self, most_rows: int) -> list[int]:
+    def cuts(self, most_rows: int, *, in_place: bool = True) -> list[int]:
         """Return the edges of blocks with equally many entries."""
         n_rows, n_columns = self.shape
         # Each block yields a number for every column, which must not outweigh its entries.
@@ -84,6 +84,11 @@ class Sparse:
         """Return the entries as an array. This is for a few rows only."""
         return self.backend.csr_to_dense(self.load().csr)
 
+    def on_host(self) -> "Sparse":
+        """Return the entries in a SciPy matrix."""
+        csr = NUMPY.as_csr(self.load().csr)
+        return Sparse(NUMPY, csr, csr.dtype)
+
     def canonical(self) -> "Sparse":
         """Return the matrix with each entry stored once."""
         if self.csr.has_canonical_format:
@@ -101,7 +106,7 @@ class Sparse:
         csr = self.load().csr
         if coef.shape[0] == 1:
             return (csr @ coef[0])[None, :]
-        return (csr @ coef.T).T.copy(order="C")
+        return self.backend.csr_times(csr, coef)
 
     def transposed_times(self, values: Array) -> Array:
         """(k, rows) -> (k, columns), in float64."""

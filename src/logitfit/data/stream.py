@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 
 from logitfit.backends import Array, Backend, to_numpy
 from logitfit.data.block import Block, Layout
 from logitfit.data.dense import Dense, even_cuts
+from logitfit.data.passes import Results, Sweep
 from logitfit.data.sampling import boost_for, sample_block, spread
-from logitfit.data.source import MemorySource, Meter, Pass, Results, Source
+from logitfit.data.source import MemorySource, Meter, Source
 from logitfit.data.sparse import Sparse
 from logitfit.data.training import class_totals
 
@@ -106,9 +107,10 @@ class StreamSource(Source):
     def parts(self) -> Iterator[Block]:
         return self.read()
 
-    def run(self, job: Pass) -> Results:
+    def run(self, sweep: Sweep) -> Results:
         # The user's iterator stays on the calling thread, and no part outlives its turn.
-        return reduce(job.combine, map(lambda part: job.on_parts([part], {}), self.read()))  # noqa: C417
+        results = map(lambda part: sweep.on_parts([part], {}), self.read())  # noqa: C417
+        return reduce(partial(sweep.job.combine, self.backend), results)
 
     def map(self, function: Callable[[Block], Block], layout: Layout | None = None) -> Source:
         layout = layout or self.layout
@@ -138,7 +140,7 @@ def overflowing(values: Array, rest: Block, budget: float) -> StreamSource:
     backend, dtype, (n_rows, n_columns) = rest.X.backend, rest.X.dtype, values.shape
     row_bytes = n_columns * backend.itemsize(dtype)
     # A quarter of the budget is for the sample, and for the three parts that may be on their way.
-    part_rows = max(1, int(min(backend.costs.block_bytes, budget / 16) // row_bytes))
+    part_rows = max(1, int(min(backend.costs.view_bytes, budget / 16) // row_bytes))
     n_resident = int(0.75 * budget // row_bytes)
     edges = [n_resident + edge for edge in even_cuts(n_rows - n_resident, part_rows)]
 

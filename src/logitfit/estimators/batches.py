@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from logitfit.backends import Array, Backend
-from logitfit.data import Block, Layout, MemorySource, Source
+from logitfit.backends import NUMPY, Array, Backend
+from logitfit.data import Block, Layout, MemorySource, Pass, Results, Source
 from logitfit.data.columns import check_finite
-from logitfit.data.source import Meter, Results
+from logitfit.data.source import Meter
 from logitfit.data.stream import Reservoir, StreamSource, stream_allowance
 from logitfit.data.training import TrainingSet, class_totals
 from logitfit.estimators import inputs, intake, labels
@@ -25,13 +25,18 @@ _ONE_SHOT = (
 )
 
 
-def _signature(probe: Array, block: Block) -> Results:
-    """Return a sum that depends on every value but not on the rows' order, and its terms' size."""
-    backend, xp = block.X.backend, block.X.backend.xp
-    terms = xp.astype(block.X.times(xp.astype(probe, block.X.dtype))[0, :], xp.float64)
-    factors = block.weigh(xp.sqrt(xp.astype(block.labels, xp.float64) + 2.0))
-    terms = terms * factors
-    return backend.total(factors), backend.total(terms), backend.dot(terms, terms)
+@dataclass(frozen=True, slots=True)
+class _Signature(Pass):
+    """A sum that depends on every value but not on the rows' order, and its terms' size."""
+
+    probe: Array
+
+    def on_block(self, block: Block) -> Results:
+        backend, xp = block.X.backend, block.X.backend.xp
+        terms = xp.astype(block.X.times(xp.astype(self.probe, block.X.dtype))[0, :], xp.float64)
+        factors = block.weigh(xp.sqrt(xp.astype(block.labels, xp.float64) + 2.0))
+        terms = terms * factors
+        return backend.total(factors), backend.total(terms), backend.dot(terms, terms)
 
 
 @dataclass
@@ -43,7 +48,7 @@ class _Tally:
 
     def add(self, block: Block, probe: Array) -> None:
         self.n_rows += block.n_rows
-        self.sums += block.X.backend.read(*MemorySource([block]).sum(partial(_signature, probe)))
+        self.sums += MemorySource([block]).sum(_Signature(probe), NUMPY)
 
     def matches(self, other: "_Tally", eps: float) -> bool:
         # Rows in another order give the same sums, up to rounding.

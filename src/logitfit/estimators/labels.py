@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from logitfit.backends import Array, Backend, backend_of, is_device_array, is_sparse, to_numpy
+from logitfit.backends import (
+    NUMPY,
+    Array,
+    Backend,
+    Namespace,
+    backend_of,
+    is_device_array,
+    is_sparse,
+    to_numpy,
+)
 from logitfit.estimators import frames
 from logitfit.fitting.settings import HostArray
 
@@ -55,27 +64,24 @@ def check_labels(y: Any, owner: str, name: str = "y", *, warn: bool = True) -> A
     return y
 
 
-def _sorted_unique(backend: Backend, values: Array) -> Array:
-    xp = backend.xp
-    if xp is np:
-        return np.unique(values)
-    return xp.sort(
-        xp.unique_values(xp.astype(values, xp.int8) if values.dtype == xp.bool else values)
-    )
+def _among_few(xp: Namespace, y: Array, *classes: Array) -> tuple[Array, Array]:
+    found, equal = y == classes[0], y == classes[-1]
+    codes = (len(classes) - 1) * xp.astype(equal, xp.int8)
+    found = found | equal
+    for code in range(1, len(classes) - 1):
+        equal = y == classes[code]
+        found, codes = found | equal, codes + code * xp.astype(equal, xp.int8)
+    return codes, found
 
 
 def locate(y: Array, classes: Array) -> tuple[Array, Array]:
     """Return each label's place among sorted classes, and whether it is there at all."""
-    xp, n_classes = backend_of(y).xp, classes.shape[0]
+    backend, n_classes = backend_of(y), classes.shape[0]
+    xp = backend.xp
     if n_classes > _FEW_CLASSES:
         codes = xp.minimum(xp.searchsorted(classes, y), n_classes - 1)
         return xp.astype(codes, xp.int32), xp.take(classes, codes) == y
-    found = y == classes[0]
-    codes = xp.zeros_like(found, dtype=xp.int8)
-    for code in range(1, n_classes):
-        equal = y == classes[code]
-        found, codes = found | equal, codes + code * xp.astype(equal, xp.int8)
-    return codes, found
+    return backend.fuse(_among_few, xp)(y, *(classes[code] for code in range(n_classes)))
 
 
 def _check_discrete(classes: HostArray) -> None:
@@ -101,20 +107,25 @@ def encode(y: Array) -> tuple[HostArray, Array]:
     The classes are guessed from a few labels and then confirmed, which is much faster than sorting.
     """
     backend = backend_of(y)
-    xp, given = backend.xp, y
-    if xp is not np and y.dtype == xp.bool:
-        y = xp.astype(y, xp.int8)
+    if backend is NUMPY:
+        return _encode(backend, y)
+    with backend.session():  # y need not lie on the device of the fit, which is the current one
+        return _encode(backend, y)
+
+
+def _encode(backend: Backend, y: Array) -> tuple[HostArray, Array]:
+    def among(seen: HostArray) -> tuple[HostArray, Array, Array]:
+        classes = np.unique(seen)
+        _check_discrete(classes)
+        return classes, *locate(y, backend.asarray(classes, y.dtype))
+
     try:
-        classes = _sorted_unique(backend, y[:: y.shape[0] // _GUESSED_FROM + 1])
-        _check_discrete(to_numpy(classes))
-        codes, found = locate(y, classes)
-        if not xp.all(found):
-            classes = _sorted_unique(backend, xp.concat([classes, y[~found]]))
-            _check_discrete(to_numpy(classes))
-            codes, _ = locate(y, classes)
+        classes, codes, found = among(to_numpy(y[:: y.shape[0] // _GUESSED_FROM + 1]))
+        if not backend.all(found):
+            classes, codes, _ = among(np.concatenate([classes, to_numpy(y[~found])]))
     except TypeError as error:  # the labels cannot be ordered
         raise ValueError(_MISSING) from error
-    return to_numpy(classes if y is given else xp.astype(classes, xp.bool)), codes
+    return classes, codes
 
 
 def check_class_count(classes: HostArray, n_rows: int) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from logitfit.backends import Array, to_numpy
+from logitfit.backends import Array, Backend, to_numpy
 from logitfit.data import Source
 from logitfit.data.columns import check_finite, mean_and_variance, survey
 from logitfit.fitting.settings import HostArray, Moments, Settings
@@ -19,6 +19,7 @@ class Coordinates:
     """The source's columns are (X - shift) / scale. A plain number stands for every column."""
 
     source: Source
+    backend: Backend  # of the parameters, and of the centre
     centre: Array  # roughly the mean of the source's columns
     shift: HostArray | float
     scale: HostArray | float
@@ -31,7 +32,7 @@ class Coordinates:
         anchor = (self.shift - self.origin) / self.scale
         if isinstance(anchor, float) or not anchor.any():
             return None
-        return self.source.backend.asarray(anchor)
+        return self.backend.asarray(anchor)
 
 
 def _negligible(settings: Settings, weight: float, largest_C: float) -> float:
@@ -47,19 +48,24 @@ def _negligible(settings: Settings, weight: float, largest_C: float) -> float:
 
 
 def choose(
-    source: Source, settings: Settings, weight: float, earlier: Moments | None, largest_C: float
+    source: Source,
+    backend: Backend,
+    settings: Settings,
+    weight: float,
+    earlier: Moments | None,
+    largest_C: float,
 ) -> Coordinates:
     """Return coordinates for rows of some total weight. `earlier` rows count in the moments too."""
     first_order = settings.solver in {"gd", "sgd"}
     adaptive = settings.solver == "sgd" and settings.learning_rate is None
     plain = first_order and not adaptive
     negligible = 0.0 if first_order else _negligible(settings, weight, largest_C)
-    frame = survey(source, rescale=not first_order, negligible=negligible)
+    frame = survey(source, backend, rescale=not first_order, negligible=negligible)
     source = source.reframed(frame.shift, frame.scale)
     shift = 0.0 if frame.shift is None else to_numpy(frame.shift)
     scale = 1.0 if frame.scale is None else to_numpy(frame.scale)
     if settings.standardize or adaptive:
-        mean, variance = map(to_numpy, mean_and_variance(source))
+        mean, variance = mean_and_variance(source)
         if not np.isfinite(variance).all():
             check_finite(source)
         moments = Moments(weight, mean + shift, variance)
@@ -69,12 +75,12 @@ def choose(
             weight, to_numpy(frame.centre) * scale + shift, to_numpy(frame.spread) ** 2
         )
     origin = shift if settings.fit_intercept and not plain else 0.0
-    chosen = Coordinates(source, frame.centre, shift, scale, origin, 1 / scale, moments)
+    chosen = Coordinates(source, backend, frame.centre, shift, scale, origin, 1 / scale, moments)
     if not settings.standardize:
         return chosen
     spread = np.sqrt(np.where(moments.variance > 0, moments.variance, 1.0))
     if not plain:
         return replace(chosen, spread=spread)
-    source = source.reframed(None, source.backend.asarray(spread))
+    source = source.reframed(None, spread)
     origin = moments.mean if settings.fit_intercept else 0.0
     return replace(chosen, source=source, scale=spread, origin=origin, spread=1.0)

@@ -33,7 +33,7 @@ def null_if_optimal(objective: Objective) -> Point | None:
     """Return the null model, unless an offset makes another intercept better."""
     point, backend = first_point(objective, objective.null()), objective.backend
     (pull,) = backend.read(backend.xp.max(backend.xp.abs(point.gradient[:, -1])))
-    precision = 1e-9 if objective.source.layout.dtype == backend.xp.float64 else 1e-4
+    precision = 1e-9 if objective.source.is_float64 else 1e-4
     return point if not objective.intercept or pull < precision * point.value**0.5 else None
 
 

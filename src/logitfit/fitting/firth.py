@@ -28,7 +28,7 @@ def jeffreys_of(problem: Problem) -> Jeffreys:
     """Return Firth's objective. Its determinant needs float64."""
     objective = problem.objective
     return Jeffreys(
-        replace(objective, source=objective.source.astype(problem.backend.xp.float64)),
+        replace(objective, source=objective.source.in_float64()),
         problem.training.weight_unit,
     )
 

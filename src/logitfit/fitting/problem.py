@@ -7,6 +7,7 @@ import numpy as np
 from logitfit.backends import Array, to_numpy
 from logitfit.data.training import TrainingSet
 from logitfit.fitting import coordinates
+from logitfit.fitting.placement import backend_for_parameters
 from logitfit.fitting.settings import Fit, HostArray, Model, Moments, Settings
 from logitfit.losses import log_loss_for
 from logitfit.objective import Objective
@@ -34,25 +35,27 @@ class Problem:
         `largest_C` is that of the weakest penalty that will be asked for.
         """
         self.training, self.settings = training, settings
-        source, backend = training.source, training.source.backend
+        source = training.source
+        loss = log_loss_for(source.backend, len(training.class_totals))
+        backend = backend_for_parameters(source, settings, loss.n_scores)
         self.backend, self.n_columns, self.entries_read = backend, source.layout.n_columns, 0.0
         # The promise depends on the precision given, even where more is used.
-        self.is_float64 = source.layout.dtype == backend.xp.float64
+        self.is_float64 = source.is_float64
         self.is_small = source.layout.entries <= SMALL
-        if self.is_small and not self.is_float64:
-            source = source.astype(backend.xp.float64)
+        if self.is_small:
+            source = source.in_float64()
         weight = source.layout.n_rows * training.weight_unit
-        self.coordinates = coordinates.choose(source, settings, weight, earlier, largest_C)
+        self.coordinates = coordinates.choose(source, backend, settings, weight, earlier, largest_C)
         self.objective = Objective(
             self.coordinates.source,
-            log_loss_for(backend, len(training.class_totals)),
+            loss,
             self.penalty(settings.C, settings.l1_ratio),
             settings.fit_intercept,
             backend.asarray(training.class_totals),
             self.coordinates.centre,
             self.coordinates.anchor(),
             settings.solver == "auto"
-            and is_concentrated(self.coordinates.source, self.coordinates.centre),
+            and is_concentrated(self.coordinates.source, backend, self.coordinates.centre),
         )
 
     def _per_parameter(self, of_columns: HostArray | float, of_intercept: float) -> Array:

@@ -5,12 +5,11 @@ the penalty of W are those of V = A L on the square matrix L, which the same sol
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import inf
 
 from logitfit.backends import Array
-from logitfit.data import Block, Dense, MemorySource
-from logitfit.data.source import Results
+from logitfit.data import Block, Dense, MemorySource, Pass, Results
 from logitfit.objective import Objective
 from logitfit.objective.factor import NOISE, Factor, UnusableHessianError
 from logitfit.solvers.result import Goal, Result
@@ -18,7 +17,7 @@ from logitfit.solvers.result import Goal, Result
 
 def cost_in_passes(objective: Objective) -> float:
     """Estimate what the change of basis costs, which is infinite where it does not apply."""
-    backend, layout, penalty = objective.backend, objective.source.layout, objective.penalty
+    backend, layout, penalty = objective.source.backend, objective.source.layout, objective.penalty
     n_rows = layout.n_rows
     if layout.n_columns < 2 * n_rows or 32 * n_rows**2 > backend.costs.spare_bytes:
         return inf
@@ -30,16 +29,27 @@ def cost_in_passes(objective: Objective) -> float:
     return seconds / objective.pass_seconds()
 
 
+@dataclass(frozen=True, slots=True)
+class _CombinedRows(Pass):
+    """A X, for a mixture A of all the rows."""
+
+    mixture: Array
+
+    def on_block(self, block: Block) -> Results:
+        own = self.mixture[:, block.start : block.start + block.n_rows]
+        return (block.X.transposed_times(own),)
+
+
 def solve_among_rows(
     objective: Objective, goal: Goal, solve: Callable[[Objective, Goal], Result]
 ) -> tuple[Array, list[float]] | None:
     """Return the optimum and the values on the way, or None if the rows' products are unusable."""
-    backend, xp, source = objective.backend, objective.backend.xp, objective.source
-    rows = source.whole()
+    source, to_parameters = objective.source, objective.backend.asarray
+    backend, xp, rows = source.backend, source.backend.xp, source.whole()
     assert rows is not None
     scale = objective.coefficients(objective.penalty.ridge) ** -0.5
     centre = objective.origin(objective.centre)
-    kernel = rows.X.kernel(centre, scale)
+    kernel = rows.X.kernel(backend.asarray(centre), backend.asarray(scale))
     source.meter.entries += source.layout.entries
     diagonal = xp.linalg.diagonal(kernel)
     try:
@@ -49,23 +59,19 @@ def solve_among_rows(
     except UnusableHessianError:
         return None
     square = backend.pack(factor.triangle.forward(kernel), xp.float64)
-    ones = backend.full((1, rows.n_rows), 1)
+    ones = objective.backend.full((1, rows.n_rows), 1)
     reduced = replace(
         objective,
         source=MemorySource([rows.with_matrix(Dense(backend, square, xp.float64))], source.meter),
         penalty=replace(objective.penalty, ridge=objective.join(ones, 0 * ones[:, :1])[0, :]),
-        centre=xp.mean(square, axis=0),
+        centre=to_parameters(xp.mean(square, axis=0)),
         anchor=None,
     )
     result = solve(
         reduced, replace(goal, relative=0.1 * goal.relative, absolute=0.1 * goal.absolute)
     )
     theta = result.point.theta
-    mixture = factor.triangle.backward(objective.coefficients(theta))
-
-    def combine_rows(block: Block) -> Results:
-        return (block.X.transposed_times(mixture[:, block.start : block.start + block.n_rows]),)
-
-    (combined,) = source.astype(xp.float64).sum(combine_rows)
-    coef = (combined - xp.sum(mixture, axis=1, keepdims=True) * centre) * scale**2
+    mixture = factor.triangle.backward(backend.asarray(objective.coefficients(theta)))
+    (combined,) = source.in_float64().sum(_CombinedRows(mixture), objective.backend)
+    coef = (combined - to_parameters(xp.sum(mixture, axis=1, keepdims=True)) * centre) * scale**2
     return objective.join(coef, theta[:, -1:] - coef @ centre[:, None]), result.values

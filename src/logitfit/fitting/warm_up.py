@@ -28,7 +28,7 @@ def _sample_sizes(objective: Objective) -> list[int]:
     while least <= min(most, sizes[0] / 6):
         # A pass that is hardly more than its fixed costs cannot be made cheaper.
         seconds = sizes[0] * row_seconds - 2 * objective.source.preview.pass_overhead()
-        if objective.backend.costs.is_mostly_calls(seconds):
+        if objective.source.backend.costs.is_mostly_calls(seconds):
             break
         sizes.insert(0, min(most, max(least, sizes[0] // _GROWTH)))
     return sizes[:-1]
@@ -37,7 +37,7 @@ def _sample_sizes(objective: Objective) -> list[int]:
 def _prior_for_rare_columns(smaller: Objective, boost: float) -> Penalty | None:
     """Return a stronger penalty if there are rare columns, which a few rows would pull anywhere."""
     backend, xp = smaller.backend, smaller.backend.xp
-    magnitudes, support = magnitudes_and_support(smaller.source)
+    magnitudes, support = magnitudes_and_support(smaller.source, backend)
     if not backend.read(backend.total(support * smaller.source.layout.n_rows < _RARE_COLUMN))[0]:
         return None
     # This expects a sparse column to change a margin by about 1/2.
@@ -73,7 +73,7 @@ def warm_up(
     theta, heirloom, any_rare = None, None, True
     sizes, n_rows = _sample_sizes(objective), objective.source.layout.n_rows
     for size in sizes:
-        class_boost = boost_for(objective.backend, to_numpy(objective.class_totals))
+        class_boost = boost_for(objective.source.backend, to_numpy(objective.class_totals))
         smaller = replace(objective, source=sample(objective.source, size, class_boost))
         boost = n_rows / size
         prior = _prior_for_rare_columns(smaller, boost) if any_rare else None

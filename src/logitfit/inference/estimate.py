@@ -243,7 +243,7 @@ class _Analysis:
             missing = True
         if missing:
             raise ValueError("groups has a missing value, or mixes text with numbers.")
-        return self.backend.asarray(codes), len(names)
+        return codes, len(names)
 
     def firth(self, level: float) -> Summary:
         """Summarise Firth's fit, with profile intervals and likelihood-ratio tests."""

@@ -7,13 +7,13 @@ With margins Z = W X' + b + offset, row weights s, and residuals R = s * d loss 
 The parameters `theta` are W with b as a last column: (scores, width), in float64.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 from logitfit.backends import Array, Backend
-from logitfit.data import Block, Source
-from logitfit.data.source import Results
-from logitfit.losses import Loss
+from logitfit.data import Block, Pass, Results, Source
+from logitfit.losses import Loss, log_loss_for
 from logitfit.penalty import Penalty
 
 
@@ -27,9 +27,21 @@ class Point:
     slope: float  # along the direction by which the point was reached
 
 
+def _of_margins(
+    formula: Callable[..., Any],
+    loss: Loss,
+    products: Array,
+    constant: Array,
+    offset: Array,
+    *rest: Array,
+) -> Any:
+    margins = products + constant
+    return formula(loss, margins if offset is None else margins + offset, *rest)
+
+
 @dataclass(slots=True)
 class Affine:
-    """Coefficients (k, columns) and constants (k, 1), in the precision of the data."""
+    """Coefficients (k, columns) and constants (k, 1), on the data's device and in its precision."""
 
     coef: Array
     constant: Array
@@ -42,23 +54,52 @@ class Affine:
         """Return W X' + b + offset."""
         return block.with_offset(self.scores(block))
 
+    def of_margins(
+        self, formula: Callable[..., Any], loss: Loss, block: Block, *rest: Array
+    ) -> Any:
+        """Return formula(loss, margins, *rest), with as much of it fused as the loss allows."""
+        products = block.X.times(self.coef)
+        return loss.fuse(_of_margins, formula)(products, self.constant, block.offset, *rest)
 
-def loss_and_gradient(loss: Loss, affine: Affine, block: Block) -> Results:
-    """Return a block's loss, R X and R 1. The block stays in cache between its two products."""
-    total = loss.backend.total
-    losses, residuals = loss.loss_and_residual(affine.margins(block), block.labels)
-    residuals = block.weigh(residuals)
-    return total(block.weigh(losses)), block.X.transposed_times(residuals), total(residuals, 1)
+    def losses_and_residuals(self, loss: Loss, block: Block) -> tuple[Array, Array]:
+        """Return the rows' weighted losses (1, rows), and their residuals R (scores, rows)."""
+        formula = type(loss).loss_and_residual
+        return self.of_margins(formula, loss, block, block.labels, block.weights)
 
 
-def _at_each(loss: Loss, stacked: Affine, block: Block) -> Results:
-    """Like `loss_and_gradient`, at several points that share the two products."""
-    xp, total = loss.backend.xp, loss.backend.total
-    scores = xp.unstack(xp.reshape(stacked.scores(block), (-1, loss.n_scores, block.n_rows)))
-    pairs = [loss.loss_and_residual(block.with_offset(each), block.labels) for each in scores]
-    losses = block.weigh(xp.stack([pair[0] for pair in pairs]))
-    residuals = block.weigh(xp.concat([pair[1] for pair in pairs]))
-    return total(losses, 1), block.X.transposed_times(residuals), total(residuals, 1)
+@dataclass(frozen=True, slots=True)
+class LossAndGradient(Pass):
+    """The loss, R X and R 1. On a CPU, a block stays in cache between its two products."""
+
+    loss: Loss
+    affine: Affine
+    only_multiplies = True
+
+    def on_block(self, block: Block) -> Results:
+        backend = self.loss.backend
+        losses, residuals = self.affine.losses_and_residuals(self.loss, block)
+        by_coef = block.X.transposed_times(residuals)
+        return backend.total(losses), by_coef, backend.row_totals(residuals)
+
+
+@dataclass(frozen=True, slots=True)
+class _LossAndGradientAtEach(Pass):
+    """Like `LossAndGradient`, at several stacked points that share the two products."""
+
+    loss: Loss
+    stacked: Affine
+    only_multiplies = True
+
+    def on_block(self, block: Block) -> Results:
+        loss, backend, xp = self.loss, self.loss.backend, self.loss.backend.xp
+        scores = xp.reshape(self.stacked.scores(block), (-1, loss.n_scores, block.n_rows))
+        formula = loss.fuse(type(loss).loss_and_residual)
+        pairs = [
+            formula(block.with_offset(s), block.labels, block.weights) for s in xp.unstack(scores)
+        ]
+        losses, residuals = (xp.concat(part) for part in zip(*pairs, strict=True))
+        by_coef = block.X.transposed_times(residuals)
+        return backend.row_totals(losses), by_coef, backend.row_totals(residuals)
 
 
 @dataclass(slots=True)
@@ -67,6 +108,9 @@ class Objective:
 
     The source's columns may have been shifted to save digits. An intercept absorbs the shift; where
     none may, the shift is the `anchor`, and W . anchor is added back to the margins.
+
+    The source and the loss lie on the device that makes the passes. All else lies on `backend`,
+    which is that device or the host.
     """
 
     source: Source
@@ -80,8 +124,17 @@ class Objective:
 
     @property
     def backend(self) -> Backend:
-        """Where the computation runs."""
-        return self.source.backend
+        """Where the parameters lie, and the solver's own algebra runs."""
+        return self.penalty.backend
+
+    @property
+    def local_loss(self) -> Loss:
+        """The loss, for arrays that lie with the parameters."""
+        return log_loss_for(self.backend, self.loss.n_classes)
+
+    def sum(self, job: Pass, n_scores: int = 1) -> Results:
+        """Make a pass with `n_scores` numbers a row, and bring its results to the parameters."""
+        return self.source.sum(job, self.backend, n_scores)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -106,24 +159,23 @@ class Objective:
         """Return the best parameters that ignore X and offsets, moved within bounds."""
         coef = self.backend.full((self.loss.n_scores, self.source.layout.n_columns), 0)
         return self.penalty.clip(
-            self.join(coef, self.loss.null_margins(self.class_totals)[:, None])
+            self.join(coef, self.local_loss.null_margins(self.class_totals)[:, None])
         )
 
     def affine(self, theta: Array) -> Affine:
         """Prepare parameters for blocks. The vector is cast down, or X would be cast up."""
-        xp, layout = self.backend.xp, self.source.layout
+        xp, device, layout = self.backend.xp, self.source.backend, self.source.layout
         if self.intercept:
             coef, constant = theta[:, :-1], theta[:, -1:]
         else:
             coef, constant = theta, xp.zeros_like(theta[:, :1])
         if self.anchor is not None:
             constant = constant + coef @ self.anchor[:, None]
-        if layout.is_sparse and coef.shape[0] > 1:
-            # Sparse products want each column's coefficients together; arrange that once.
-            coef = xp.reshape(xp.reshape(coef.T, (-1,)), coef.T.shape).T
-        elif layout.dtype == xp.float64 and coef.shape[0] == 1:
-            return Affine(coef, constant)
-        return Affine(xp.astype(coef, layout.dtype), xp.astype(constant, layout.dtype))
+        if layout.is_sparse:
+            coef = device.for_csr_products(coef)
+        elif coef.shape[0] > 1 and self.source.is_float64:
+            coef = xp.reshape(xp.reshape(coef, (-1,)), coef.shape)  # without gaps between its rows
+        return Affine(device.asarray(coef, layout.dtype), device.asarray(constant, layout.dtype))
 
     def pull_back(self, by_coef: Array, by_constant: Array) -> Array:
         """Turn derivatives in an Affine's (k, columns) and (k,) into those in the parameters."""
@@ -137,8 +189,8 @@ class Objective:
     def evaluate(self, theta: Array, direction: Array | None = None) -> Point:
         """Compute F and its gradient in one pass. A NaN in X shows in the value or the slope."""
         backend, penalty = self.backend, self.penalty
-        on_block = partial(loss_and_gradient, self.loss, self.affine(theta))
-        loss, by_coef, by_constant = self.source.sum(on_block, theta.shape[0])
+        job = LossAndGradient(self.loss, self.affine(theta))
+        loss, by_coef, by_constant = self.sum(job, theta.shape[0])
         gradient = self.pull_back(by_coef, by_constant) + penalty.gradient(theta)
         slope = backend.dot(gradient, theta if direction is None else direction)
         value, slope = backend.read(loss + penalty.value(theta), slope)
@@ -147,8 +199,8 @@ class Objective:
     def evaluate_each(self, thetas: list[Array], penalties: list[Penalty]) -> list[Point]:
         """Evaluate several parameters, each with a penalty of its own, in one pass."""
         xp, stacked = self.backend.xp, self.backend.xp.concat(thetas)
-        on_block = partial(_at_each, self.loss, self.affine(stacked))
-        losses, *derivatives = self.source.sum(on_block, stacked.shape[0])
+        job = _LossAndGradientAtEach(self.loss, self.affine(stacked))
+        losses, *derivatives = self.sum(job, stacked.shape[0])
         gradients = xp.reshape(self.pull_back(*derivatives), (-1, *self.shape))
         pairs = list(enumerate(zip(thetas, penalties, strict=True)))
         values = self.backend.read(
@@ -199,18 +251,27 @@ class Objective:
     def take_columns(self, columns: Array) -> "Objective":
         """Return the objective with every other coefficient held at zero."""
         take = self.backend.xp.take
-        return replace(
+        narrow = replace(
             self,
             source=self.source.take_columns(columns),
             penalty=self.penalty.take(self.with_intercept_index(columns)),
             centre=take(self.centre, columns),
             anchor=None if self.anchor is None else take(self.anchor, columns),
         )
+        return narrow.with_rows_on_host()
+
+    def with_rows_on_host(self) -> "Objective":
+        """Copy the rows to the parameters, if they are so few that the host is faster."""
+        device = self.source.backend
+        if device is self.backend or self.source.layout.nbytes(device) > device.costs.host_bytes:
+            return self
+        source = self.source.on_host()
+        return replace(self, source=source, loss=log_loss_for(source.backend, self.loss.n_classes))
 
     def pass_seconds(self) -> float:
         """Estimate the time of `evaluate`."""
-        layout, costs, n_scores = self.source.layout, self.backend.costs, self.loss.n_scores
-        products = 1.6 * layout.product_seconds(self.backend, n_scores)
+        layout, device, n_scores = self.source.layout, self.source.backend, self.loss.n_scores
+        costs, products = device.costs, 1.6 * layout.product_seconds(device, n_scores)
         return (
             30 * costs.call
             + self.source.pass_overhead()

@@ -1,19 +1,37 @@
 """Passes that compute the Hessian, or pieces of it, from all rows or from well-chosen ones."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from logitfit.backends import Array, DType
-from logitfit.data import Block
-from logitfit.data.sampling import draw
-from logitfit.data.source import Results
-from logitfit.losses import Loss
+from logitfit.backends import TINY, Array, DType, Namespace
+from logitfit.data import Block, Pass, Results
+from logitfit.data.sampling import draw, importance_of
+from logitfit.losses import Loss, weighted
 from logitfit.objective.chain_rule import Affine, Objective
+from logitfit.objective.curvature import weighted_curvature
 
 
-@dataclass(slots=True)
-class GramPass:
-    """Where and how to compute weighted Gram matrices of the rows (x - centre, 1).
+def _leverages(xp: Namespace, curvature: Array, *probed: Array) -> Array:
+    squares = sum((xp.square(scores) for scores in probed[1:]), xp.square(probed[0]))
+    leverages = curvature * squares / len(probed)
+    return xp.where(leverages < 1, leverages, 1.0)  # this also catches NaN
+
+
+def _importance(
+    xp: Namespace, curvature: Array, total: Array, leverage: Array, total_leverage: float
+) -> Array:
+    """Give curvature and leverage equal shares."""
+    share = xp.astype(curvature, xp.float64) * (total_leverage / (total + TINY))
+    return importance_of(xp, leverage, share)
+
+
+def _weighted_factors(loss: Loss, margins: Array, weights: Array | None) -> Array:
+    factors = loss.hessian_factors(margins)
+    return factors if weights is None else factors * loss.backend.xp.sqrt(weights)
+
+
+@dataclass(frozen=True, slots=True)
+class GramPass(Pass):
+    """Computes weighted Gram matrices of the rows (x - centre, 1), in the precision `dtype`.
 
     A sample takes rows in proportion to their curvature and their leverage h x' H^-1 x, so that it
     misses no rare column, rare class, heavy weight or outlier. For v drawn from N(0, H^-1), the
@@ -28,31 +46,30 @@ class GramPass:
     fraction: float = 1.0
     mean_leverage: float = 0.0
 
-    def _survey(self, block: Block) -> tuple[Array, Array, Array | None]:
+    def _measure(self, block: Block) -> tuple[Array, Array, Array | None]:
         """Return the margins, and each class's curvature and leverage, from one product."""
-        xp, loss = self.loss.backend.xp, self.loss
+        backend, xp, loss = self.loss.backend, self.loss.backend.xp, self.loss
         scores = xp.reshape(self.affine.scores(block), (-1, loss.n_scores, block.n_rows))
-        margins = block.with_offset(scores[0, ...])
-        curvature = block.weigh(loss.curvature(margins))
-        if scores.shape[0] == 1:
-            return margins, curvature, None
-        leverages = curvature * xp.mean(xp.square(scores[1:, ...]), axis=0)
-        return margins, curvature, xp.where(leverages < 1, leverages, 1.0)  # this also catches NaN
+        at_point, *probed = xp.unstack(scores)
+        margins = block.with_offset(at_point)
+        curvature = loss.fuse(weighted_curvature)(margins, block.weights)
+        leverages = backend.fuse(_leverages, xp)(curvature, *probed) if probed else None
+        return margins, curvature, leverages
 
     def _draw(self, block: Block, curvature: Array, leverage: Array | None) -> tuple[Array, Array]:
-        backend, n_rows = self.loss.backend, block.n_rows
-        importance = curvature
-        if leverage is not None:
-            usual = self.mean_leverage * n_rows / (backend.total(curvature) + 1e-300)
-            importance = backend.xp.astype(curvature, backend.xp.float64) * usual + leverage
+        backend, xp, n_rows = self.loss.backend, self.loss.backend.xp, block.n_rows
+        if leverage is None:
+            importance = backend.fuse(importance_of, xp)(curvature)
+        else:
+            total, expected = backend.total(curvature), self.mean_leverage * n_rows
+            importance = backend.fuse(_importance, xp)(curvature, total, leverage, expected)
         return draw(backend, importance, max(1, round(self.fraction * n_rows)), block.start)
 
     def _gram(self, block: Block, rows: Array | None, factors: Array) -> Results:
-        xp = self.loss.backend.xp
+        backend, xp = self.loss.backend, self.loss.backend.xp
         X = block.X if rows is None else block.X.take_rows(rows)
-        corner = xp.astype(factors, xp.float64, copy=False)
         square, sides = X.gram(xp.astype(factors, self.dtype, copy=False), self.centre)
-        return square, sides, corner @ corner.T
+        return square, sides, backend.gram(xp.astype(factors, xp.float64, copy=False).T)
 
     def _weighted_gram(self, block: Block, weights: Array, leverage: Array | None) -> Results:
         xp, rows = self.loss.backend.xp, None
@@ -61,59 +78,75 @@ class GramPass:
             weights = xp.take(weights, rows) * stands_for
         return self._gram(block, rows, xp.sqrt(weights)[None, :])
 
-    def joint(self, block: Block) -> Results:
-        """Return the Gram matrix from which the loss assembles the whole Hessian."""
-        xp, loss = self.loss.backend.xp, self.loss
-        weights, rows = block.weights, None
+    def sums(self, objective: Objective) -> Results:
+        """Make the pass, over large blocks."""
+        (n_scores, width), costs = objective.shape, objective.source.backend.costs
+        most_rows = int(costs.gram_rows(width, costs.view_bytes // 8) / self.fraction)
+        most_rows = min(most_rows, costs.gram_scores // n_scores + 1)
+        return objective.source.sum_large(self, objective.backend, most_rows)
+
+    def matrices(self, objective: Objective) -> list[Array]:
+        """Make the pass, and return each of its matrices."""
+        results = self.sums(objective)
+        return [bordered(objective, *results[k : k + 3]) for k in range(0, len(results), 3)]
+
+
+class FullGram(GramPass):
+    """The Gram matrix from which the loss assembles the whole Hessian."""
+
+    def on_block(self, block: Block) -> Results:
+        backend, loss = self.loss.backend, self.loss
         if self.fraction == 1:
-            block = (
-                block.load() if block.X.entries <= loss.backend.costs.block_bytes // 4 else block
-            )
-            margins = self.affine.margins(block)
-        else:
-            margins, curvature, leverages = self._survey(block)
-            leverage = None if leverages is None else xp.mean(leverages, axis=0)
-            rows, stands_for = self._draw(block, xp.sum(curvature, axis=0), leverage)
-            margins = xp.take(margins, rows, axis=1)
-            weights = stands_for if weights is None else xp.take(weights, rows) * stands_for
-        factors = loss.hessian_factors(margins)
-        return self._gram(block, rows, factors if weights is None else factors * xp.sqrt(weights))
+            block = block.load() if block.X.entries <= backend.costs.block_bytes // 4 else block
+            factors = self.affine.of_margins(_weighted_factors, loss, block, block.weights)
+            return self._gram(block, None, factors)
+        return self._gram(block, *self._sampled_factors(block))
 
-    def of_residuals(self, block: Block) -> Results:
-        """Return the Gram matrix of the gradients of the rows' losses."""
-        _, residuals = self.loss.loss_and_residual(self.affine.margins(block), block.labels)
-        weights = block.weights
-        return self._gram(
-            block,
-            None,
-            residuals if weights is None else residuals * self.loss.backend.xp.sqrt(weights),
-        )
+    def _sampled_factors(self, block: Block) -> tuple[Array, Array]:
+        backend, xp, loss = self.loss.backend, self.loss.backend.xp, self.loss
+        margins, curvature, leverages = self._measure(block)
+        if leverages is not None:
+            leverages = backend.class_sums(leverages)[0, :]
+            leverages = leverages if loss.n_scores == 1 else leverages / loss.n_scores
+        rows, stands_for = self._draw(block, backend.class_sums(curvature)[0, :], leverages)
+        weights = None if block.weights is None else xp.take(block.weights, rows)
+        margins = xp.take(margins, rows, axis=1)
+        return rows, loss.fuse(_weighted_factors)(margins, weighted(stands_for, weights))
 
-    def per_class(self, block: Block) -> Results:
-        """Return each class's own block of the Hessian, one after another."""
-        _, curvature, leverages = self._survey(block)
+
+class ResidualGram(GramPass):
+    """The Gram matrix of the gradients of the rows' losses."""
+
+    def on_block(self, block: Block) -> Results:
+        roots = None if block.weights is None else self.loss.backend.xp.sqrt(block.weights)
+        formula = type(self.loss).loss_and_residual
+        _, residuals = self.affine.of_margins(formula, self.loss, block, block.labels, roots)
+        return self._gram(block, None, residuals)
+
+
+class PerClassGrams(GramPass):
+    """Each class's own block of the Hessian, one after another."""
+
+    def on_block(self, block: Block) -> Results:
+        _, curvature, leverages = self._measure(block)
         grams: Results = ()
         for k in range(curvature.shape[0]):
             leverage = None if leverages is None else leverages[k, :]
             grams += self._weighted_gram(block, curvature[k, :], leverage)
         return grams
 
-    def pooled(self, block: Block) -> Results:
-        """Return the sum of the classes' blocks."""
-        return self._weighted_gram(
-            block, self.loss.backend.xp.sum(self._survey(block)[1], axis=0), None
-        )
 
-    def run(self, objective: Objective, on_block: Callable[[Block], Results]) -> list[Array]:
-        """Sum one of the methods above over large blocks, and return each of its matrices."""
-        (n_scores, width), costs = objective.shape, objective.backend.costs
-        most_rows = int(costs.gram_rows(width, 8) / self.fraction)
-        most_rows = min(most_rows, 8 * costs.block_scores // n_scores + 1)
-        results = objective.source.sum_large(on_block, most_rows)
-        return [_border(objective, *results[k : k + 3]) for k in range(0, len(results), 3)]
+class PooledGram(GramPass):
+    """The sum of the classes' blocks; then the sums of h and h x, for each class's curvature h."""
+
+    def on_block(self, block: Block) -> Results:
+        backend = self.loss.backend
+        curvature = self.affine.of_margins(weighted_curvature, self.loss, block, block.weights)
+        gram = self._weighted_gram(block, backend.class_sums(curvature)[0, :], None)
+        return *gram, backend.row_totals(curvature)[:, None], block.X.transposed_times(curvature)
 
 
-def _border(objective: Objective, square: Array, sides: Array, corner: Array) -> Array:
+def bordered(objective: Objective, square: Array, sides: Array, corner: Array) -> Array:
     """Put one matrix together, as (j, columns + 1, j, columns + 1)."""
     xp, j = objective.backend.xp, corner.shape[0]
     n_columns = square.shape[0] // j

@@ -8,14 +8,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
-from logitfit.backends import Array, DType
+from logitfit.backends import TINY, Array
 from logitfit.objective.chain_rule import Objective
-from logitfit.objective.curvature import curvature_sums
+from logitfit.objective.curvature import CurvatureSums
 from logitfit.objective.factor import NO_CURVATURE, NOISE, Factor, UnusableHessianError
-from logitfit.objective.gram import GramPass
+from logitfit.objective.gram import GramPass, PerClassGrams, PooledGram, bordered
 from logitfit.penalty import Penalty
-
-TINY = 1e-300
 
 
 @dataclass(slots=True)
@@ -25,24 +23,29 @@ class Request:
     objective: Objective
     theta: Array
     fraction: float
-    dtype: DType
+    in_float64: bool
     previous: "Hessian | None" = None  # tells where the columns' means lie, and which rows matter
 
-    def gram_pass(self, *, by_leverage: bool = True) -> GramPass:
-        """Return the pass that computes it."""
-        objective, previous, xp = self.objective, self.previous, self.objective.backend.xp
+    def centre(self) -> Array:
+        """Return the point on which to centre the rows."""
+        objective, previous = self.objective, self.previous
         centre = objective.centre if previous is None else previous.overall_mean()
-        stacked = self.theta
-        if not objective.intercept:
-            centre = xp.zeros_like(centre)
+        return centre if objective.intercept else objective.backend.xp.zeros_like(centre)
+
+    def gram_pass(
+        self, kind: type[GramPass], centre: Array, *, by_leverage: bool = True
+    ) -> GramPass:
+        """Return a pass that computes it."""
+        objective, previous, xp = self.objective, self.previous, self.objective.backend.xp
+        device, stacked = objective.source.backend, self.theta
         if by_leverage and self.fraction < 1 and previous is not None:
             stacked = xp.concat([stacked, previous.probes(3 if objective.shape[0] == 1 else 1)])
         mean_leverage = objective.shape[1] / objective.source.layout.n_rows
-        return GramPass(
+        return kind(
             objective.loss,
             objective.affine(stacked),
-            centre,
-            self.dtype,
+            device.asarray(centre),
+            device.xp.float64 if self.in_float64 else device.xp.float32,
             self.fraction,
             mean_leverage,
         )
@@ -59,9 +62,9 @@ class Hessian(ABC):
         self.objective = request.objective
         self.backend = request.objective.backend
         self.theta = request.theta
-        self.in_float32 = request.dtype == self.backend.xp.float32
+        self.in_float32 = not request.in_float64
         self.penalty: Penalty | None = None
-        self.noise = NOISE[self.backend.itemsize(request.dtype)]
+        self.noise = NOISE[8 if request.in_float64 else 4]
 
     def set_penalty(self, penalty: Penalty) -> None:
         """Add a penalty's curvature to the data's, in place of any earlier one."""
@@ -114,7 +117,9 @@ class Hessian(ABC):
         backend, xp = self.backend, self.backend.xp
         draws = self.uncentred(self._unwhiten(backend.normal((count, *self.objective.shape), 0)))
         probes = xp.reshape(self.objective.identify(draws), (-1, draws.shape[-1]))
-        most = float(xp.finfo(self.objective.source.layout.dtype).max) / 2
+        most = (
+            float(xp.finfo(xp.float64 if self.objective.source.is_float64 else xp.float32).max) / 2
+        )
         return xp.maximum(xp.minimum(probes, most), -most)
 
     def overall_mean(self) -> Array:
@@ -147,12 +152,13 @@ class Diagonal(Hessian):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         objective, backend, xp = self.objective, self.backend, self.backend.xp
-        totals, sums, squares = curvature_sums(objective, self.theta, squares=True)
+        job = CurvatureSums(objective.loss, objective.affine(self.theta))
+        totals, sums, squares = objective.sum(job, self.theta.shape[0])
         if not backend.read(backend.total(squares))[0] < float("inf"):
             raise UnusableHessianError
         self.totals = totals + TINY
         self.centre = self.means = sums / self.totals
-        noise = NOISE[backend.itemsize(objective.source.layout.dtype)]
+        noise = NOISE[8 if objective.source.is_float64 else 4]
         variances = xp.maximum(squares - sums * self.means, noise * squares)
         if not objective.intercept:
             means = self.means if objective.anchor is None else self.means + objective.anchor
@@ -180,14 +186,17 @@ class Shared(Hessian):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        objective, job = self.objective, request.gram_pass(by_leverage=False)
-        totals, sums = curvature_sums(objective, self.theta, squares=False)
+        objective = self.objective
+        job = request.gram_pass(PooledGram, request.centre(), by_leverage=False)
+        *parts, totals, sums = job.sums(objective)
         self.totals = totals + TINY
         self.means = sums / self.totals
-        job.centre = self.overall_mean() if objective.intercept else job.centre
-        (gram,) = job.run(objective, job.pooled)
-        matrix = self.in_parameters(gram) / self.totals.shape[0]
-        self.of_data = matrix[:-1, :-1] if objective.intercept else matrix
+        matrix = self.in_parameters(bordered(objective, *parts)) / self.totals.shape[0]
+        if objective.intercept:  # eliminating it centres the columns on their means
+            matrix = matrix[:-1, :-1] - matrix[:-1, -1:] * (
+                matrix[-1:, :-1] / (matrix[-1, -1] + TINY)
+            )
+        self.of_data = matrix
         self.centre = self.means
 
     def _prepare(self, penalty: Penalty) -> None:
@@ -214,10 +223,10 @@ class PerClass(Hessian):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        objective, xp, job = self.objective, self.backend.xp, request.gram_pass()
-        grams = job.run(objective, job.per_class)
+        xp, self.centre = self.backend.xp, request.centre()
+        grams = request.gram_pass(PerClassGrams, self.centre).matrices(self.objective)
         last_rows = xp.stack([gram[0, -1, 0, :] for gram in grams])
-        self.centre, self.totals = job.centre, last_rows[:, -1:] + TINY
+        self.totals = last_rows[:, -1:] + TINY
         self.means = self.centre + last_rows[:, :-1] / self.totals
         self.of_data = [self.in_parameters(gram) for gram in grams]
 

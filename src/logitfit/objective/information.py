@@ -1,14 +1,13 @@
 """The exact Fisher information, and the sums of scores that robust standard errors need."""
 
-from functools import partial
+from dataclasses import dataclass
 
-from logitfit.backends import Array
-from logitfit.data import Block
+from logitfit.backends import Array, Backend
+from logitfit.data import Block, Pass, Results
 from logitfit.data.columns import weights_row
-from logitfit.data.source import Results
 from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective
-from logitfit.objective.gram import GramPass
+from logitfit.objective.gram import ResidualGram
 from logitfit.objective.hessians import Request
 from logitfit.objective.joint import Joint
 
@@ -33,7 +32,7 @@ def exact_hessian(objective: Objective, theta: Array, previous: Joint | None = N
     size = objective.shape[0] * objective.shape[1]
     if 8 * size**2 > objective.backend.costs.spare_bytes:
         raise TooManyParametersError(size)
-    return Joint(Request(objective, theta, 1.0, objective.backend.xp.float64, previous))
+    return Joint(Request(objective, theta, 1.0, True, previous))
 
 
 def inverse_of(objective: Objective, matrix: Array) -> Array:
@@ -53,50 +52,57 @@ def inverse_of(objective: Objective, matrix: Array) -> Array:
 def score_products(hessian: Joint) -> Array:
     """Return sum_i s_i g_i g_i' for the rows' gradients g_i, in centred coordinates."""
     objective = hessian.objective
-    affine = objective.affine(hessian.theta)
-    job = GramPass(objective.loss, affine, hessian.centre, objective.backend.xp.float64)
-    return hessian.in_parameters(*job.run(objective, job.of_residuals))
+    job = Request(objective, hessian.theta, 1.0, True).gram_pass(ResidualGram, hessian.centre)
+    return hessian.in_parameters(*job.matrices(objective))
 
 
-def _group_sums(loss: Loss, affine: Affine, centre: Array, groups: Array, block: Block) -> Results:
-    """Return a block's groups, with each one's sum of s_i r_i (x) (x_i - centre, 1) and size."""
-    backend, xp = loss.backend, loss.backend.xp
-    own = groups[block.start : block.start + block.n_rows]
-    order = xp.argsort(own)
-    own, block = xp.take(own, order), block.take(order).load()
-    residuals = block.weigh(loss.loss_and_residual(affine.margins(block), block.labels)[1])
-    rows = xp.concat([block.X.to_dense() - centre, backend.full((block.n_rows, 1), 1)], axis=1)
-    scores = xp.reshape(residuals.T[:, :, None] * rows[:, None, :], (block.n_rows, -1))
-    counted = xp.astype(weights_row(block).T > 0, xp.float64)
-    scores = xp.concat([scores, counted], axis=1)
-    (last,) = xp.nonzero(xp.concat([own[1:] != own[:-1], backend.full(1, True, xp.bool)]))
-    running = xp.take(xp.cumulative_sum(scores, axis=0), last, axis=0)
-    return xp.take(own, last), xp.concat([running[:1, :], running[1:, :] - running[:-1, :]])
+@dataclass(frozen=True, slots=True)
+class _GroupSums(Pass):
+    """Each group's sum of s_i r_i (x) (x_i - centre, 1), and its size.
 
+    A block's results are its own groups and their sums. Combined, they are the sums of all groups.
+    """
 
-def _spread_out(loss: Loss, n_groups: int, results: Results) -> Array:
-    if len(results) == 1:
-        return results[0]
-    return loss.backend.add_rows(loss.backend.full((n_groups, results[1].shape[1]), 0), *results)
+    loss: Loss
+    affine: Affine
+    centre: Array
+    groups: Array
+    n_groups: int
 
+    def on_block(self, block: Block) -> Results:
+        backend, xp = self.loss.backend, self.loss.backend.xp
+        own = self.groups[block.start : block.start + block.n_rows]
+        order = xp.argsort(own)
+        own, block = xp.take(own, order), block.take(order).load()
+        _, residuals = self.affine.losses_and_residuals(self.loss, block)
+        ones = backend.full((block.n_rows, 1), 1)
+        rows = xp.concat([block.X.to_dense() - self.centre, ones], axis=1)
+        scores = xp.reshape(residuals.T[:, :, None] * rows[:, None, :], (block.n_rows, -1))
+        counted = xp.astype(weights_row(block).T > 0, xp.float64)
+        scores = xp.concat([scores, counted], axis=1)
+        (last,) = xp.nonzero(xp.concat([own[1:] != own[:-1], backend.full(1, True, xp.bool)]))
+        running = xp.take(xp.cumulative_sum(scores, axis=0), last, axis=0)
+        return xp.take(own, last), xp.concat([running[:1, :], running[1:, :] - running[:-1, :]])
 
-def _add_groups(loss: Loss, n_groups: int, left: Results, right: Results) -> Results:
-    total = _spread_out(loss, n_groups, left)
-    return (total + right[0] if len(right) == 1 else loss.backend.add_rows(total, *right),)
+    def of_all_groups(self, results: Results) -> Array:
+        backend = self.loss.backend
+        if len(results) == 1:
+            return results[0]
+        return backend.add_rows(backend.full((self.n_groups, results[1].shape[1]), 0), *results)
+
+    def combine(self, backend: Backend, left: Results, right: Results) -> Results:
+        total = self.of_all_groups(left)
+        return (total + right[0] if len(right) == 1 else backend.add_rows(total, *right),)
 
 
 def cluster_products(hessian: Joint, groups: Array, n_groups: int) -> tuple[Array, int]:
     """Return sum_c g_c g_c' for the clusters' gradients, and how many clusters have weight."""
-    objective, backend, xp = hessian.objective, hessian.backend, hessian.backend.xp
-    loss = objective.loss
-    n_scores = objective.loss.n_scores
-    width = objective.source.layout.n_columns + 1
-    on_block = partial(_group_sums, loss, objective.affine(hessian.theta), hessian.centre, groups)
-    results = objective.source.sum(
-        on_block, n_scores * width // 4 + 1, partial(_add_groups, loss, n_groups)
-    )
-    sums = _spread_out(loss, n_groups, results)
-    sums, (count,) = sums[:, :-1], backend.read(backend.total(sums[:, -1] > 0))
-    return hessian.in_parameters(
-        xp.reshape(backend.gram(sums), (n_scores, width, n_scores, width))
-    ), int(count)
+    objective, device = hessian.objective, hessian.objective.source.backend
+    n_scores, width = objective.loss.n_scores, objective.source.layout.n_columns + 1
+    centre, groups = device.asarray(hessian.centre), device.asarray(groups)
+    job = _GroupSums(objective.loss, objective.affine(hessian.theta), centre, groups, n_groups)
+    sums = job.of_all_groups(objective.source.sum(job, device, n_scores * width // 4 + 1))
+    (count,) = device.read(device.total(sums[:, -1] > 0))
+    products = hessian.backend.asarray(device.gram(sums[:, :-1]))
+    shape = n_scores, width, n_scores, width
+    return hessian.in_parameters(hessian.backend.xp.reshape(products, shape)), int(count)

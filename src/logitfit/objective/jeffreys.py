@@ -8,12 +8,10 @@ so the gradient is the usual one, with h_i (p_i - 1/2) added to each residual.
 """
 
 from dataclasses import dataclass
-from functools import partial
 from math import inf
 
 from logitfit.backends import Array
-from logitfit.data import Block
-from logitfit.data.source import Results
+from logitfit.data import Block, Pass, Results
 from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective, Point
 from logitfit.objective.factor import UnusableHessianError
@@ -29,17 +27,22 @@ class FirthPoint(Point):
     hessian: Joint
 
 
-def _with_leverages(loss: Loss, affine: Affine, whitening: Affine, block: Block) -> Results:
-    backend, xp = loss.backend, loss.backend.xp
-    margins, whitened = affine.margins(block), whitening.scores(block)
-    losses, residuals = loss.loss_and_residual(margins, block.labels)
-    leverages = loss.curvature(margins) * backend.column_norms(whitened)
-    residuals = block.weigh(residuals + leverages * 0.5 * xp.tanh(0.5 * margins))
-    return (
-        backend.total(block.weigh(losses)),
-        block.X.transposed_times(residuals),
-        backend.total(residuals, 1),
-    )
+@dataclass(frozen=True, slots=True)
+class _FirthGradient(Pass):
+    """The loss, R X and R 1, where R has the leverages' term. `whitening` maps x to H^-1/2 x."""
+
+    loss: Loss
+    affine: Affine
+    whitening: Affine
+
+    def on_block(self, block: Block) -> Results:
+        loss, backend, xp = self.loss, self.loss.backend, self.loss.backend.xp
+        margins, whitened = self.affine.margins(block), self.whitening.scores(block)
+        losses, residuals = loss.loss_and_residual(margins, block.labels, block.weights)
+        leverages = block.weigh(loss.curvature(margins) * backend.column_norms(whitened))
+        residuals = residuals + leverages * 0.5 * xp.tanh(0.5 * margins)
+        by_coef = block.X.transposed_times(residuals)
+        return backend.total(losses), by_coef, backend.row_totals(residuals)
 
 
 @dataclass(slots=True)
@@ -61,10 +64,8 @@ class Jeffreys:
         whitening = (
             hessian.uncentred(triangle.backward(backend.eye(theta.shape[1]))) / self.unit**0.5
         )
-        on_block = partial(
-            _with_leverages, objective.loss, objective.affine(theta), objective.affine(whitening)
-        )
-        loss, *gradients = objective.source.sum(on_block, theta.shape[1] // 4 + 1)
+        job = _FirthGradient(objective.loss, objective.affine(theta), objective.affine(whitening))
+        loss, *gradients = objective.sum(job, theta.shape[1] // 4 + 1)
         loss, value = backend.read(loss, loss - triangle.log_determinant() / self.unit)
         return (
             FirthPoint(theta, value, objective.pull_back(*gradients), 0.0, loss, hessian)

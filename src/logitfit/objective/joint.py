@@ -3,10 +3,11 @@
 from functools import cached_property
 from math import exp, isfinite, log
 
-from logitfit.backends import Array
+from logitfit.backends import TINY, Array
 from logitfit.objective.curvature import curvature_falls, largest_move
 from logitfit.objective.factor import NO_CURVATURE, Factor, UnusableHessianError
-from logitfit.objective.hessians import TINY, Hessian, Request
+from logitfit.objective.gram import FullGram
+from logitfit.objective.hessians import Hessian, Request
 from logitfit.penalty import Penalty
 
 
@@ -18,10 +19,11 @@ class Joint(Hessian):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        objective, xp, job = self.objective, self.backend.xp, request.gram_pass()
-        gram = objective.loss.assemble(*job.run(objective, job.joint))
+        objective, xp, self.centre = self.objective, self.backend.xp, request.centre()
+        job = request.gram_pass(FullGram, self.centre)
+        gram = objective.local_loss.assemble(*job.matrices(objective))
         last_rows = xp.concat([gram[k, -1:, k, :] for k in range(gram.shape[0])])
-        self.centre, self.totals = job.centre, last_rows[:, -1:] + TINY
+        self.totals = last_rows[:, -1:] + TINY
         self.means = self.centre + last_rows[:, :-1] / self.totals
         self.of_data = self.in_parameters(gram)
         # With a lasso term no factor would show an overflow until the steps had gone wrong.

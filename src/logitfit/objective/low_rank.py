@@ -4,17 +4,17 @@ Embeddings, pixels and spectra have most of their variance in a few dozen direct
 diagonal can see, and too many columns for a whole matrix to be cheap.
 """
 
+from dataclasses import dataclass
 from functools import partial
 
-from logitfit.backends import Array
-from logitfit.data import Block, Source
+from logitfit.backends import TINY, Array, Backend
+from logitfit.data import Block, Pass, Results, Source
 from logitfit.data.columns import effective_rank, weights_row
 from logitfit.data.sampling import sample
-from logitfit.data.source import Results
 from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective
 from logitfit.objective.factor import Factor
-from logitfit.objective.hessians import TINY, Diagonal, Request
+from logitfit.objective.hessians import Diagonal, Request
 from logitfit.penalty import Penalty
 
 RANK = 48
@@ -23,21 +23,28 @@ _STALE = 4.0  # the loadings are found again once the total curvature has fallen
 _LARGEST_SHARE = 0.95  # of a column's variance, that the directions may account for
 
 
-def is_concentrated(source: Source, centre: Array) -> bool:
+def is_concentrated(source: Source, backend: Backend, centre: Array) -> bool:
     """Say whether many dense columns vary mostly in a few directions."""
     layout = source.layout
     if layout.is_sparse or min(layout.n_rows, layout.n_columns) < 4 * RANK:
         return False
-    return effective_rank(source, centre) < min(3 * RANK, 0.4 * layout.n_columns)
+    return effective_rank(source, backend, centre) < min(3 * RANK, 0.4 * layout.n_columns)
 
 
 def _by_curvature(loss: Loss, affine: Affine, block: Block) -> Block:
-    return block.reweighted(loss.backend.xp.sum(loss.curvature(affine.margins(block)), axis=0))
+    return block.reweighted(loss.backend.class_sums(loss.curvature(affine.margins(block)))[0, :])
 
 
-def _covariance_times(directions: Array, centre: Array, block: Block) -> Results:
-    X, weights = block.X.reframed(centre, None).load(), weights_row(block)
-    return X.transposed_times(X.times(directions) * weights), X.backend.total(weights)
+@dataclass(frozen=True, slots=True)
+class _CovarianceTimes(Pass):
+    """The rows' weighted second moment about a centre, times some directions; and their weight."""
+
+    directions: Array
+    centre: Array
+
+    def on_block(self, block: Block) -> Results:
+        X, weights = block.X.reframed(self.centre, None).load(), weights_row(block)
+        return X.transposed_times(X.times(self.directions) * weights), X.backend.total(weights)
 
 
 def _loadings(objective: Objective, theta: Array, centre: Array, scale: Array) -> Array:
@@ -47,10 +54,11 @@ def _loadings(objective: Objective, theta: Array, centre: Array, scale: Array) -
     """
     backend, xp, layout = objective.backend, objective.backend.xp, objective.source.layout
     directions = backend.normal((RANK, layout.n_columns), 0) / scale
-    on_block = partial(_covariance_times, xp.astype(directions, layout.dtype), centre)
+    to_device = objective.source.backend.asarray
+    job = _CovarianceTimes(to_device(directions, layout.dtype), to_device(centre))
     rows = sample(objective.source, 8 * SKETCH_ROWS, None)
     rows = rows.map(partial(_by_curvature, objective.loss, objective.affine(theta)))
-    images, weight = sample(rows, SKETCH_ROWS, None).sum(on_block, RANK)
+    images, weight = sample(rows, SKETCH_ROWS, None).sum(job, backend, RANK)
     images = images / (weight + TINY)
     square = images @ directions.T
     return Factor(backend, square, xp.linalg.diagonal(square), 1e-4).triangle.forward(images.T).T

@@ -14,9 +14,7 @@ class Packed(Objective):
     """The same function as the objective that it is made from, in a third of the array calls."""
 
     def __init__(self, objective: Objective) -> None:
-        source, backend, xp = objective.source, objective.backend, objective.backend.xp
-        if source.layout.dtype != xp.float64:
-            source = source.astype(xp.float64)
+        source, backend, xp = objective.source.in_float64(), objective.backend, objective.backend.xp
         block = source.whole()
         assert block is not None
         assert objective.anchor is None
@@ -44,10 +42,10 @@ class Packed(Objective):
         backend, block, pull = self.backend, self.block, self.penalty.gradient(theta)
         self.source.meter.entries += self.source.layout.entries
         margins = block.with_offset(theta @ self.columns)
-        losses, residuals = self.loss.loss_and_residual(margins, block.labels)
-        gradient = block.weigh(residuals) @ self.columns.T + pull
+        losses, residuals = self.loss.loss_and_residual(margins, block.labels, block.weights)
+        gradient = residuals @ self.columns.T + pull
         loss, ridge, slope = backend.read(
-            backend.total(block.weigh(losses)),
+            backend.total(losses),
             backend.dot(pull, theta),
             backend.dot(gradient, theta if direction is None else direction),
         )
@@ -83,4 +81,7 @@ def packed_if_small(objective: Objective) -> Objective:
         seconds < (_MOST_CALLS if penalty.smooth else _MOST_CALLS_FOR_LASSO) * backend.costs.call
     )
     small = small and 8 * n_scores * width * source.layout.n_rows < source.copy_allowance()
-    return Packed(objective) if small and objective.anchor is None and source.whole() else objective
+    if not (small and objective.anchor is None and source.whole()):
+        return objective
+    moved = objective.with_rows_on_host()
+    return Packed(moved) if moved.source.backend is backend else objective

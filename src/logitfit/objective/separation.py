@@ -1,14 +1,14 @@
 """Detects separation: a direction in which no row's loss rises, so that F has no minimum."""
 
-from functools import partial
+from dataclasses import dataclass
 from math import inf
 
 from logitfit.backends import Array
-from logitfit.data import Block
+from logitfit.data import Block, Pass, Results
 from logitfit.data.columns import weights_row
-from logitfit.data.source import Results
 from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective
+from logitfit.objective.curvature import Largest
 from logitfit.objective.hessians import Request
 from logitfit.objective.joint import Joint
 
@@ -23,21 +23,29 @@ def _counted(block: Block) -> Array:
     return block.X.backend.xp.astype(weights_row(block) > 0, block.X.dtype)
 
 
-def _magnitudes(block: Block) -> Results:
-    xp, counted = block.X.backend.xp, _counted(block)
-    present = block.X.apply(lambda values: xp.astype(values != 0, block.X.dtype))
-    return block.X.apply(xp.abs).transposed_times(counted), present.transposed_times(counted)
+class _Magnitudes(Pass):
+    """Each column's sum of |x|, and its count of entries that are not zero."""
+
+    def on_block(self, block: Block) -> Results:
+        xp, counted = block.X.backend.xp, _counted(block)
+        present = block.X.apply(lambda values: xp.astype(values != 0, block.X.dtype))
+        return block.X.apply(xp.abs).transposed_times(counted), present.transposed_times(counted)
 
 
-def _worst_and_best(loss: Loss, direction: Affine, sizes: Affine, block: Block) -> Results:
-    xp = loss.backend.xp
-    terms = sizes.scores(block.with_matrix(block.X.apply(xp.abs))) + 1e-30
-    leads = loss.leads(direction.scores(block), block.labels) * _counted(block) / terms
-    return xp.astype(xp.max(-leads), xp.float64), xp.astype(xp.max(leads), xp.float64)
+@dataclass(frozen=True, slots=True)
+class _WorstAndBestLeads(Largest):
+    """How far a direction moves any row the wrong way, and the right way, beside its terms."""
 
+    loss: Loss
+    direction: Affine
+    sizes: Affine
 
-def _largest_of_each(loss: Loss, left: Results, right: Results) -> Results:
-    return tuple(map(loss.backend.xp.maximum, left, right))
+    def on_block(self, block: Block) -> Results:
+        xp = self.loss.backend.xp
+        terms = self.sizes.scores(block.with_matrix(block.X.apply(xp.abs))) + 1e-30
+        leads = self.loss.leads(self.direction.scores(block), block.labels)
+        leads = leads * _counted(block) / terms
+        return xp.astype(xp.max(-leads), xp.float64), xp.astype(xp.max(leads), xp.float64)
 
 
 def _unhindered(objective: Objective, direction: Array) -> Array:
@@ -52,7 +60,7 @@ def _unhindered(objective: Objective, direction: Array) -> Array:
 def _telling(objective: Objective, direction: Array) -> Array:
     """Return a mask (1, width) of the columns that move the rows in which they are not zero."""
     backend, xp = objective.backend, objective.backend.xp
-    sums, counts = objective.source.sum(_magnitudes)
+    sums, counts = objective.sum(_Magnitudes())
     typical = objective.join(sums / xp.maximum(counts, 1.0), backend.full((1, 1), 1))
     effects = xp.max(xp.abs(direction), axis=0, keepdims=True) * typical
     return effects > _TELLING * xp.max(effects)
@@ -66,11 +74,9 @@ def separating_columns(objective: Objective, direction: Array) -> Array | None:
     # What is left of the other columns' convergence is noise, which would tip the rows that tie.
     for candidate in (xp.where(telling, direction, 0.0), direction):
         sizes = objective.affine(xp.max(xp.abs(candidate), axis=0, keepdims=True))
-        sizes.constant = xp.abs(sizes.constant)
-        on_block = partial(_worst_and_best, loss, objective.affine(candidate), sizes)
-        worst, best = backend.read(
-            *objective.source.sum(on_block, loss.n_scores, partial(_largest_of_each, loss))
-        )
+        sizes.constant = abs(sizes.constant)
+        job = _WorstAndBestLeads(loss, objective.affine(candidate), sizes)
+        worst, best = backend.read(*objective.sum(job, loss.n_scores))
         if best > 0 and worst <= _SLACK * min(best, 1):
             return objective.coefficients(telling)[0, :]
     return None
@@ -85,7 +91,7 @@ def flattened_parts(
     from collinear columns, are left out.
     """
     backend, xp, shape = objective.backend, objective.backend.xp, theta.shape
-    now, start = (Joint(Request(objective, at, 1.0, xp.float64, near)) for at in (theta, 0 * theta))
+    now, start = (Joint(Request(objective, at, 1.0, True, near)) for at in (theta, 0 * theta))
     diagonal = xp.linalg.diagonal(start.of_data)
     free = xp.tile(objective.penalty.unpenalised(), (shape[0],)) & (diagonal > 0)
     scale = xp.where(free, diagonal**-0.5, 0.0)
@@ -107,13 +113,19 @@ def flattened_parts(
     ]
 
 
-def _signed_sums(loss: Loss, block: Block) -> Results:
-    backend, xp = loss.backend, loss.backend.xp
-    member = block.labels == backend.arange(loss.n_classes, block.labels.dtype)[:, None]
-    member = xp.astype(member, block.X.dtype) * _counted(block)
-    above = block.X.apply(lambda values: xp.maximum(values, 0.0))
-    below = block.X.apply(lambda values: xp.maximum(-values, 0.0))
-    return above.transposed_times(member), below.transposed_times(member)
+@dataclass(frozen=True, slots=True)
+class _SignedSums(Pass):
+    """Each class's sums of the positive entries in each column, and of the negative ones."""
+
+    n_classes: int
+
+    def on_block(self, block: Block) -> Results:
+        backend, xp = block.X.backend, block.X.backend.xp
+        member = block.labels == backend.arange(self.n_classes, block.labels.dtype)[:, None]
+        member = xp.astype(member, block.X.dtype) * _counted(block)
+        above = block.X.apply(lambda values: xp.maximum(values, 0.0))
+        below = block.X.apply(lambda values: xp.maximum(-values, 0.0))
+        return above.transposed_times(member), below.transposed_times(member)
 
 
 def lone_separators(objective: Objective) -> Array | None:
@@ -123,7 +135,7 @@ def lone_separators(objective: Objective) -> Array | None:
     category in which one class does not occur.
     """
     xp, loss = objective.backend.xp, objective.loss
-    above, below = objective.source.sum(partial(_signed_sums, loss), loss.n_classes)
+    above, below = objective.sum(_SignedSums(loss.n_classes), loss.n_classes)
     lowered = (above == 0) & (xp.sum(below, axis=0) == below)
     raised = (below == 0) & (xp.sum(above, axis=0) == above)
     if loss.n_scores == 1:

@@ -109,7 +109,7 @@ class Certificate:
         schedule, objective = self.schedule, self.schedule.objective
         backend, xp, penalty = objective.backend, objective.backend.xp, objective.penalty
         self.watch.look_at_each_column(objective)
-        here = Diagonal(Request(objective, point.theta, 1.0, xp.float64))
+        here = Diagonal(Request(objective, point.theta, 1.0, True))
         steepest = penalty.steepest(point.theta, here.centred(point.gradient))
         curvatures = here.of_data + penalty.ridge
         plain = (
@@ -121,7 +121,7 @@ class Certificate:
         )
         far = here.uncentred(_STEPS_AHEAD * plain)
         if gap <= wanted and not largest_move(objective, far) <= 1:
-            ahead = Diagonal(Request(objective, point.theta + far, 1.0, xp.float64))
+            ahead = Diagonal(Request(objective, point.theta + far, 1.0, True))
             (fall,) = backend.read(xp.max(curvatures / (ahead.of_data + penalty.ridge)))
             gap = gap if fall <= _STEADY else inf
         if not gap <= wanted and not schedule.fresh:

@@ -11,11 +11,10 @@ If no eigenvalue of f's Hessian exceeds L, then f(theta - rate g) <= f(theta) - 
 """
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 
 from logitfit.backends import Array
-from logitfit.data import Block
-from logitfit.data.source import Results
+from logitfit.data import Block, Pass, Results
 from logitfit.objective import Objective
 from logitfit.objective.chain_rule import Affine
 from logitfit.solvers.result import Goal, Result, Stop, first_point
@@ -82,9 +81,16 @@ def is_close(value: float, goal: Goal, best: Result) -> bool:
     return value - best.point.value <= goal.gap(best.point.value)
 
 
-def _second_moment_times(vector: Affine, block: Block) -> Results:
-    scores = block.weigh(vector.scores(block))
-    return block.X.transposed_times(scores), block.X.backend.total(scores, 1)
+@dataclass(frozen=True, slots=True)
+class _SecondMomentTimes(Pass):
+    """X' S X times a vector, where X has a column of ones."""
+
+    vector: Affine
+    only_multiplies = True
+
+    def on_block(self, block: Block) -> Results:
+        scores = block.weigh(self.vector.scores(block))
+        return block.X.transposed_times(scores), block.X.backend.row_totals(scores)
 
 
 def safe_rate(objective: Objective) -> float:
@@ -96,8 +102,7 @@ def safe_rate(objective: Objective) -> float:
     vector = backend.normal((1, objective.shape[1]), 0)
     for _ in range(_POWER_STEPS):
         vector = vector / (xp.sqrt(backend.dot(vector, vector)) + 1e-300)
-        on_block = partial(_second_moment_times, objective.affine(vector))
-        vector = objective.pull_back(*objective.source.sum(on_block))
+        vector = objective.pull_back(*objective.sum(_SecondMomentTimes(objective.affine(vector))))
     norm, ridge = backend.read(
         xp.sqrt(backend.dot(vector, vector)), xp.max(objective.penalty.ridge)
     )

@@ -76,10 +76,10 @@ class Keeper:
 
     def _attempt(self, point: Point, rung: Rung, previous: Hessian | None) -> Hessian | None:
         """Return a model, or None if it needs more precision."""
-        objective, xp = self.objective, self.objective.backend.xp
-        dtype = xp.float64 if self.in_float64 else xp.float32
+        objective = self.objective
+        request = Request(objective, point.theta, rung.fraction, self.in_float64, previous)
         try:
-            hessian = rung.kind(Request(objective, point.theta, rung.fraction, dtype, previous))
+            hessian = rung.kind(request)
             hessian.set_penalty(objective.penalty)
             blurred = hessian.in_float32 and objective.penalty.smooth and _needs_float64(hessian)
         except UnusableHessianError:
@@ -108,10 +108,9 @@ class Keeper:
 
     def promote(self) -> bool:
         """Compute float32 data in float64 from here on, block by block. Say if that is a change."""
-        objective, xp = self.objective, self.objective.backend.xp
-        if objective.source.layout.dtype == xp.float64:
+        if self.objective.source.is_float64:
             return False
-        self.objective = replace(objective, source=objective.source.astype(xp.float64))
+        self.objective = replace(self.objective, source=self.objective.source.in_float64())
         return True
 
     def is_blurred(self, noise: float = 0.0) -> bool:
@@ -129,8 +128,7 @@ class Keeper:
             self.rebuild(point, self.rung)
             return True
         # The coefficients may then be large and opposed, and cancel in the margins.
-        in_float32 = self.objective.source.layout.dtype == self.objective.backend.xp.float32
-        return in_float32 and self.is_blurred(1e-8) and self.promote()
+        return not self.objective.source.is_float64 and self.is_blurred(1e-8) and self.promote()
 
     def distrust(self) -> None:
         """Note that the curvature has changed too much for the model to vouch for a gap."""

@@ -32,11 +32,12 @@ class Rung:
 
 def joint_rung(objective: Objective, fraction: float) -> Rung:
     """Describe the whole Hessian, from a fraction of the rows."""
-    backend, layout, (n_scores, width) = objective.backend, objective.source.layout, objective.shape
-    costs, size, one_pass = backend.costs, n_scores * width, objective.pass_seconds()
+    device, layout = objective.source.backend, objective.source.layout
+    n_scores, width = objective.shape
+    costs, size, one_pass = objective.backend.costs, n_scores * width, objective.pass_seconds()
     factoring = costs.factorisation * size**3 + 300 * costs.byte * size**2
-    build = 30 * costs.call + fraction * layout.gram_seconds(backend, n_scores) + factoring
-    build += (0.6 if fraction == 1 else 2.2) * one_pass + (fraction < 1) * 300 * costs.call
+    build = 30 * costs.call + fraction * layout.gram_seconds(device, n_scores) + factoring
+    build += (0.6 if fraction == 1 else 2.2) * one_pass + (fraction < 1) * device.costs.sampling
     step = one_pass + 30 * costs.call + 60 * costs.byte * size**2
     if not objective.penalty.smooth:
         step += 300 * costs.call + 2 * factoring
@@ -53,14 +54,20 @@ def affords_exact_hessian(objective: Objective) -> bool:
 
 def _most_entries(objective: Objective) -> float:
     # A matrix has a few float64 copies while it is being put together.
-    backend = objective.backend
-    return max(backend.costs.spare_bytes, objective.source.layout.nbytes(backend)) / 32
+    backend, source = objective.backend, objective.source
+    beside_rows = (
+        source.layout.nbytes(source.backend)
+        if source.backend.on_host or backend is source.backend
+        else 0
+    )
+    return max(backend.costs.spare_bytes, beside_rows) / 32
 
 
 def ladder(objective: Objective) -> list[Rung]:
     """List the models that fit in memory, from the roughest to the best."""
-    backend, layout, (n_scores, width) = objective.backend, objective.source.layout, objective.shape
-    costs, size, one_pass = backend.costs, n_scores * width, objective.pass_seconds()
+    device, layout = objective.source.backend, objective.source.layout
+    n_scores, width = objective.shape
+    costs, size, one_pass = objective.backend.costs, n_scores * width, objective.pass_seconds()
     most_entries = _most_entries(objective)
     step = one_pass + 100 * costs.call + 1000 * costs.byte * size
     rungs = [
@@ -73,7 +80,7 @@ def ladder(objective: Objective) -> list[Rung]:
     if n_scores > 1 and objective.penalty.smooth:
         fraction = min(1.0, _LEAST_DRAWS * width / layout.n_rows)
         # More rows than the least are drawn if they cost only about a pass.
-        gram, factoring = layout.gram_seconds(backend, 1) + 1e-12, costs.factorisation * width**3
+        gram, factoring = layout.gram_seconds(device, 1) + 1e-12, costs.factorisation * width**3
         if width**2 < most_entries:
             pooled = min(1.0, max(2 * fraction, 0.5 * one_pass / gram))
             build = 2 * one_pass + pooled * gram + 30 * factoring + 3000 * costs.byte * width**2
@@ -81,7 +88,9 @@ def ladder(objective: Objective) -> list[Rung]:
             rungs.append(Rung(Shared, pooled, build, step + solves, 0.55))
         if size * width < most_entries:
             fraction = min(1.0, max(fraction, 1.5 * one_pass / (n_scores * gram)))
-            each = fraction * gram + factoring + 300 * costs.byte * width**2 + 80 * costs.call
+            each = (
+                fraction * gram + factoring + 300 * costs.byte * width**2 + 80 * device.costs.call
+            )
             solves = n_scores * (20 * costs.call + 60 * costs.byte * width**2)
             rungs.append(
                 Rung(PerClass, fraction, 2 * one_pass + n_scores * each, step + solves, 0.4)
@@ -90,7 +99,7 @@ def ladder(objective: Objective) -> list[Rung]:
         rungs = []  # without a ridge, only the whole Hessian can vouch for an answer
     if size**2 < most_entries:
         fraction = _LEAST_DRAWS * size / layout.n_rows
-        fraction = max(fraction, 0.3 * one_pass / (layout.gram_seconds(backend, n_scores) + 1e-12))
+        fraction = max(fraction, 0.3 * one_pass / (layout.gram_seconds(device, n_scores) + 1e-12))
         exact = joint_rung(objective, 1.0)
         while (
             fraction < 0.4

@@ -31,9 +31,7 @@ class Step:
 
 def rounding_of(objective: Objective, value: float) -> float:
     """Return the change in F that rounding alone can cause."""
-    return value * (
-        3e-7 if objective.backend.itemsize(objective.source.layout.dtype) == 4 else 1e-14
-    )
+    return value * (1e-14 if objective.source.is_float64 else 3e-7)
 
 
 def search(objective: Objective, point: Point, step: Step, *, extend: bool) -> Point | None:

@@ -111,7 +111,7 @@ def minimise(
     packed = packed_if_small(objective)
     if not isinstance(packed, Packed):
         return newton.minimise(objective, point, goal, heirloom)
-    if packed.source is not objective.source:
+    if not objective.source.is_float64:
         point = packed.evaluate(point.theta)  # without float32's rounding
     first = _descend(packed, point, goal)
     return first.or_else(lambda point, rest: newton.minimise(packed, point, rest), goal)

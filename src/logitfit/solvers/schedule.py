@@ -35,7 +35,7 @@ class Schedule(Keeper):
         if rung.kind is not Joint:
             return self.value > 1.3 * value and rung.build < 0.7 * steps * rung.step
         # Where the time goes on calls and not on rows, plain Newton is fastest until the end.
-        if rung.build < rung.step and objective.backend.costs.is_mostly_calls(
+        if rung.build < rung.step and objective.source.backend.costs.is_mostly_calls(
             objective.pass_seconds()
         ):
             return self.value > (1 + 1e-7) * value

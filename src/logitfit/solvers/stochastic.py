@@ -59,12 +59,10 @@ class Descent:
     def step(self, state: State, batch: Block) -> None:
         """Take one step, without waiting for the device."""
         objective, penalty, backend = self.objective, self.objective.penalty, self.objective.backend
-        _, residuals = objective.loss.loss_and_residual(
-            objective.affine(state.theta).margins(batch), batch.labels
-        )
-        residuals = batch.weigh(residuals) / batch.n_rows
+        _, residuals = objective.affine(state.theta).losses_and_residuals(objective.loss, batch)
+        residuals = residuals / batch.n_rows
         gradient = objective.pull_back(
-            batch.X.transposed_times(residuals), backend.total(residuals, 1)
+            batch.X.transposed_times(residuals), backend.row_totals(residuals)
         )
         gradient = gradient + penalty.gradient(state.theta) / self.total_weight
         state.steps += 1

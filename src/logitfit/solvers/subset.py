@@ -15,12 +15,8 @@ _VALUE_ERROR, _GRADIENT_ERROR = 0.2, 1e-4
 
 def may_round(objective: Objective, point: Point, goal: Goal, last: WorkingSet | None) -> bool:
     """Say whether a float32 copy of dense columns, which is read twice as fast, should do."""
-    layout = objective.source.layout
-    if (
-        layout.dtype != objective.backend.xp.float64
-        or layout.is_sparse
-        or objective.penalty.any_free
-    ):
+    source = objective.source
+    if not source.is_float64 or source.layout.is_sparse or objective.penalty.any_free:
         return False
     loose = goal.polish == inf and goal.gap(point.value) > 5e-7 * point.value
     return loose and (last is None or last.rounded)
@@ -31,7 +27,8 @@ def choose(objective: Objective, priority: Array, size: int, *, rounded: bool) -
     xp = objective.backend.xp
     chosen = priority >= xp.sort(priority, stable=False)[priority.shape[0] - size]
     (columns,) = xp.nonzero(chosen)
-    source = objective.source.astype(xp.float32) if rounded else objective.source
+    source = objective.source
+    source = source.astype(source.backend.xp.float32) if rounded else source
     narrow = replace(objective, source=source).take_columns(columns)
     return WorkingSet(chosen, objective.with_intercept_index(columns), narrow, rounded)
 
