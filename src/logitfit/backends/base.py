@@ -191,6 +191,10 @@ class Backend:
         """(k, rows) -> (1, rows)."""
         return values if values.shape[0] == 1 else self.xp.sum(values, axis=0, keepdims=True)
 
+    def running_totals(self, values: Array) -> Array:
+        """Return the cumulative sums of a vector."""
+        return self.xp.cumulative_sum(values)
+
     def all(self, mask: Array) -> bool:
         """Say whether every entry of a mask is true. This waits for the device."""
         return bool(self.xp.all(mask))

@@ -23,6 +23,7 @@ class Costs:
     host_bytes: int  # the most rows that the host passes over in the time of the device's calls
     call: float  # seconds to start one array operation
     sampling: float  # seconds of calls that drawing rows by their leverage takes
+    sampling_passes: float  # and the passes' worth of work on the rows
     byte: float  # seconds to stream one byte
     multiply_add: float  # seconds for one, in a large float32 product; float64 takes twice that
     factorisation: float  # seconds per cubed dimension of a Cholesky factor
@@ -55,6 +56,7 @@ CPU = Costs(
     host_bytes=1 << 22,
     call=1e-6,
     sampling=3e-4,
+    sampling_passes=2.2,
     byte=2e-11,
     multiply_add=9e-12,
     factorisation=7e-12,
@@ -65,7 +67,7 @@ CPU = Costs(
 # The times are from an H100's data sheet, not from timings. The sizes keep a pass's temporaries
 # below 256 MB, and a block below the 2^31 entries that cuBLAS can count.
 GPU = Costs(
-    view_bytes=1 << 30,
+    view_bytes=1 << 31,
     block_bytes=1 << 26,
     block_scores=1 << 23,
     gram_entries=1 << 24,
@@ -76,7 +78,8 @@ GPU = Costs(
     host_matrix_size=1 << 10,
     host_bytes=1 << 22,
     call=1e-5,
-    sampling=2e-4,
+    sampling=5e-5,
+    sampling_passes=0.7,
     byte=4e-13,
     multiply_add=5e-14,
     factorisation=2e-13,

@@ -167,7 +167,7 @@ class CupyBackend(Backend):
 
     def row_totals(self, values: Array) -> Array:
         if len(values) == 1:
-            return values.sum().astype(np.float64, copy=False)[None]
+            return values.sum()[None].astype(np.float64, copy=False)
         ones = self._row_of_ones(values.shape[1], values.dtype)
         return self.product(ones, values.T)[0].astype(np.float64, copy=False)
 
@@ -175,6 +175,9 @@ class CupyBackend(Backend):
         if len(values) == 1:
             return values
         return self.product(self._row_of_ones(len(values), values.dtype), values)
+
+    def running_totals(self, values: Array) -> Array:
+        return values.cumsum()  # without an axis, this is CUB's scan, which is compiled already
 
     def all(self, mask: Array) -> bool:
         return bool(mask.view(np.uint8).min())  # CUB's minimum is compiled already; `all` is not

@@ -50,7 +50,7 @@ class _FewRows(Pass):
         backend, xp, n_rows = block.X.backend, block.X.backend.xp, block.n_rows
         if block.weights is None or not self.by_weight:
             rows = backend.asarray(NUMPY.arange(self.count) * n_rows // self.count)
-            weight = backend.asarray(n_rows, xp.float64)
+            weight = backend.asarray(NUMPY.full((), n_rows))
         else:
             rows, _ = draw(backend, importance_of(xp, block.weights), self.count, 0)
             weight = backend.total(block.weights)

@@ -17,6 +17,14 @@ def spread(backend: Backend, n_rows: int, size: int, seed: int) -> Array:
     return backend.fuse(_row_at, backend.xp)(backend.strata(size, seed), n_rows / size, n_rows - 1)
 
 
+def _in_runs(strata: Array, total: Array, size: int) -> Array:
+    return strata * (total / size)
+
+
+def _stands_for(importance: Array, total: Array, size: int) -> Array:
+    return total / size / importance
+
+
 def draw(backend: Backend, importance: Array, size: int, seed: int) -> tuple[Array, Array]:
     """Draw rows by a positive float64 importance. Return them, and the weight each stands for.
 
@@ -24,10 +32,10 @@ def draw(backend: Backend, importance: Array, size: int, seed: int) -> tuple[Arr
     missed. The size is fixed, so a device need not report how many rows were taken.
     """
     xp = backend.xp
-    running = xp.cumulative_sum(importance)
-    run = running[-1] / size
-    rows = xp.searchsorted(running[:-1], backend.strata(size, seed) * run)
-    return rows, run / xp.take(importance, rows)
+    running = backend.running_totals(importance)
+    places = backend.fuse(_in_runs)(backend.strata(size, seed), running[-1], size)
+    rows = xp.searchsorted(running[:-1], places)
+    return rows, backend.fuse(_stands_for)(xp.take(importance, rows), running[-1], size)
 
 
 def importance_of(xp: Namespace, values: Array, plus: Array | float = 0.0) -> Array:

@@ -55,6 +55,7 @@ class Problem:
             self.coordinates.centre,
             self.coordinates.anchor(),
             settings.solver == "auto"
+            and settings.l1_ratio == 0
             and is_concentrated(self.coordinates.source, backend, self.coordinates.centre),
         )
 

@@ -36,8 +36,9 @@ def joint_rung(objective: Objective, fraction: float) -> Rung:
     n_scores, width = objective.shape
     costs, size, one_pass = objective.backend.costs, n_scores * width, objective.pass_seconds()
     factoring = costs.factorisation * size**3 + 300 * costs.byte * size**2
-    build = 30 * costs.call + fraction * layout.gram_seconds(device, n_scores) + factoring
-    build += (0.6 if fraction == 1 else 2.2) * one_pass + (fraction < 1) * device.costs.sampling
+    build = 30 * device.costs.call + fraction * layout.gram_seconds(device, n_scores) + factoring
+    build += (0.6 if fraction == 1 else device.costs.sampling_passes) * one_pass
+    build += (fraction < 1) * device.costs.sampling
     step = one_pass + 30 * costs.call + 60 * costs.byte * size**2
     if not objective.penalty.smooth:
         step += 300 * costs.call + 2 * factoring
