@@ -2,6 +2,7 @@
 
     pytest -p tests.dry_device --backend cupy
     python -m tests.dry_device script.py
+    PYTHONPATH=tests/dry_device/startup python script.py   # its child processes too
 
 No array method or function is replaced, so CuPy's dispatch, type promotion, copies, memory pool and
 kernel compilation are its own. Only what lies below it is modelled:
@@ -12,6 +13,7 @@ kernel compilation are its own. Only what lies below it is modelled:
     algorithms  the precompiled routines of CUB and Thrust, in NumPy
     dense       cuBLAS and cuSOLVER, in NumPy and LAPACK
     sparse      cuSPARSE, in SciPy
+    libraries   the handles, scalars and matrices that those two share
     bridge      leads CuPy's C calls to these models, and raises `Fault` where there is none
     recording   counts what a card would have been asked to do
 

@@ -26,6 +26,12 @@ _WORDS = 24
 _LIBRARIES = {
     "cublasLt": 13, "nvJitLink": 13, "cublas": 13, "cusparse": 12, "cusolver": 12, "curand": 10,
 }  # fmt: skip
+# CuPy looks some functions up as it runs, so they are not among the linked ones. These are the
+# first that it calls in each family that has no model.
+_LOOKED_UP = (
+    "cusparseDenseToSparse_bufferSize", "cusparseSpGEAM_createDescr", "cusparseSpSM_createDescr",
+    "cusolverDnXgeev_bufferSize",
+)  # fmt: skip
 # These need no card.
 _KEPT = {"check_status", "get_build_version", "_is_cuda_python"}
 
@@ -95,8 +101,7 @@ def connect():
     linked = subprocess.check_output(["nm", "-D", "--undefined-only", *modules], text=True)
     for library, version in _LIBRARIES.items():
         soname = f"lib{library}.so.{version}"
-        # CuPy looks up some functions only when it runs, so they are not among the linked ones.
-        names = {name for name in _models if name.startswith(library)}
+        names = {name for name in (*_models, *_LOOKED_UP) if name.startswith(library)}
         names.update(re.findall(rf"(\w+)@{soname}", linked))
         _load_entries(soname, dict.fromkeys(sorted(names), 1), _dispatch_library)
     from cupy_backends.cuda import libs

@@ -6,13 +6,23 @@ import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from tests.dry_device.bridge import require
-from tests.dry_device.libraries import data_type, launches, matrix, scalar, update, workspace
+from tests.dry_device.libraries import (
+    R_32F,
+    R_64F,
+    data_type,
+    launches,
+    matrix,
+    scalar,
+    update,
+    workspace,
+)
 from tests.dry_device.memory import device, host
 
+_INT_BYTES = 4  # of a pivot or a status
 _LOWER = 0  # cublasFillMode_t
 _TF32_MATH = 3  # cublasMath_t
-_TF32_COMPUTE = 77  # cublasComputeType_t, as are the keys below
-_COMPUTE_TYPES = {68: "f4", 69: "f4", _TF32_COMPUTE: "f4", 70: "f8", 71: "f8"}
+_32F, _32F_PEDANTIC, _64F, _64F_PEDANTIC, _TF32 = 68, 69, 70, 71, 77  # cublasComputeType_t
+_COMPUTE_TYPES = {_32F: "f4", _32F_PEDANTIC: "f4", _TF32: "f4", _64F: "f8", _64F_PEDANTIC: "f8"}
 _TF32_DROPPED_BITS = 13  # of float32's 23 bits of mantissa, TF32 keeps 10
 
 workspace("cusolverDn?potrf_bufferSize", 5, np.int32)
@@ -23,6 +33,12 @@ workspace("cusolverDnXsyevd_bufferSize", 11, count=2)
 def _vector(pointer, dtype, size, step, overwritten=False):
     require(step > 0, f"the increment {step} is not positive.")
     return device(pointer, dtype, (size,), (step,), overwritten=overwritten)
+
+
+def _batch(count, *tables):
+    """Give each index of a batch, with its pointer from each table."""
+    pointers = (device(table, np.int64, (count,)).tolist() for table in tables)
+    return zip(range(count), *pointers, strict=True)
 
 
 def _product(a, b, tf32):
@@ -73,7 +89,7 @@ def gemm_strided_batched_ex(
     A = matrix(A, data_type(Atype), (m, k), lda, transa, batch=(count, strideA))
     B = matrix(B, data_type(Btype), (k, n), ldb, transb, batch=(count, strideB))
     C = matrix(C, data_type(Ctype), (m, n), ldc, batch=(count, strideC), overwritten=not beta)
-    tf32 = compute == _TF32_COMPUTE or handle.math_mode == _TF32_MATH
+    tf32 = compute == _TF32 or handle.math_mode == _TF32_MATH
     update(C, alpha, _product(np.asarray(A, dtype), np.asarray(B, dtype), tf32), beta)
 
 
@@ -93,7 +109,7 @@ def gemm_strided_batched(
     dtype, handle, transa: int, transb: int, m: int, n: int, k: int, alpha,
     A, lda: int, strideA, B, ldb: int, strideB, beta, C, ldc: int, strideC, count: int,
 ):  # fmt: skip
-    code, compute = (0, 68) if dtype == np.float32 else (1, 70)
+    code, compute = (R_32F, _32F) if dtype == np.float32 else (R_64F, _64F)
     gemm_strided_batched_ex(
         handle, transa, transb, m, n, k, alpha,
         A, code, lda, strideA, B, code, ldb, strideB, beta, C, code, ldc, strideC, count, compute,
@@ -108,6 +124,15 @@ def gemm(
     gemm_strided_batched(
         dtype, handle, transa, transb, m, n, k, alpha, A, lda, 0, B, ldb, 0, beta, C, ldc, 0, 1
     )
+
+
+@launches("cublas?gemmBatched")
+def gemm_batched(
+    dtype, handle, transa: int, transb: int, m: int, n: int, k: int, alpha,
+    As, lda: int, Bs, ldb: int, beta, Cs, ldc: int, count: int,
+):  # fmt: skip
+    for _, A, B, C in _batch(count, As, Bs, Cs):
+        gemm(dtype, handle, transa, transb, m, n, k, alpha, A, lda, B, ldb, beta, C, ldc)
 
 
 @launches("cublas?geam")
@@ -152,8 +177,8 @@ def potrf(dtype, handle, uplo: int, n: int, A, lda: int, _work, _size, info):
 
 @launches("cusolverDn?potrfBatched")
 def potrf_batched(dtype, handle, uplo: int, n: int, As, lda: int, info, count: int):
-    for i, A in enumerate(device(As, np.int64, (count,)).tolist()):
-        potrf(dtype, handle, uplo, n, A, lda, 0, 0, info + 4 * i)
+    for i, A in _batch(count, As):
+        potrf(dtype, handle, uplo, n, A, lda, 0, 0, info + _INT_BYTES * i)
 
 
 @launches("cusolverDn?potrs")
@@ -180,17 +205,39 @@ def getrs(dtype, handle, trans: int, n: int, nrhs: int, A, lda: int, pivots, B, 
 
 @launches("cublas?getrfBatched")
 def getrf_batched(dtype, handle, n: int, As, lda: int, pivots, info, count: int):
-    for i, A in enumerate(device(As, np.int64, (count,)).tolist()):
-        getrf(dtype, handle, n, n, A, lda, 0, pivots + 4 * n * i, info + 4 * i)
+    for i, A in _batch(count, As):
+        getrf(dtype, handle, n, n, A, lda, 0, pivots + _INT_BYTES * n * i, info + _INT_BYTES * i)
 
 
 @launches("cublas?getrsBatched")
 def getrs_batched(
-    dtype, handle, trans: int, n: int, nrhs: int, As, lda: int, pivots, Bs, ldb: int, info, count: int
+    dtype, handle, trans: int, n: int, nrhs: int,
+    As, lda: int, pivots, Bs, ldb: int, info, count: int,
 ):  # fmt: skip
-    As, Bs = (device(pointers, np.int64, (count,)).tolist() for pointers in (As, Bs))
-    for i in range(count):
-        getrs(dtype, handle, trans, n, nrhs, As[i], lda, pivots + 4 * n * i, Bs[i], ldb, info)
+    for i, A, B in _batch(count, As, Bs):
+        getrs(dtype, handle, trans, n, nrhs, A, lda, pivots + _INT_BYTES * n * i, B, ldb, info)
+
+
+@launches("cublas?getriBatched")
+def getri_batched(dtype, handle, n: int, As, lda: int, pivots, Cs, ldc: int, info, count: int):
+    for i, A, C in _batch(count, As, Cs):
+        matrix(C, dtype, (n, n), ldc, overwritten=True)[...] = np.eye(n)
+        getrs(
+            dtype,
+            handle,
+            0,
+            n,
+            n,
+            A,
+            lda,
+            pivots + _INT_BYTES * n * i,
+            C,
+            ldc,
+            info + _INT_BYTES * i,
+        )
+        # The status is the number of the first pivot that is zero.
+        zero = matrix(A, dtype, (n, n), lda).diagonal() == 0
+        device(info, np.int32, (count,))[i] = zero.any() * (zero.argmax() + 1)
 
 
 @launches("cusolverDnXsyevd")

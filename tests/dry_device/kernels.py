@@ -81,6 +81,7 @@ def _adapt(source):
     source = re.sub(
         r"extern __shared__ (.+?) (\w+)\[\];", r"\1 *\2 = (\1 *)dynamic_shared;", source
     )
+    source = source.replace("static __shared__", "__shared__")
     no_barriers = "#define __syncthreads()\n"
     if "cub::BlockReduce" in source:
         # One thread takes the items of the whole block.
@@ -94,7 +95,12 @@ def _adapt(source):
         return no_barriers + source, "LAST_TO_FIRST"
     if re.search("__sync|__shfl", source):
         return source, "IN_TURNS"
-    return source, "LAST_TO_FIRST" if re.search("(thread|block)Idx", source) else "ONE_THREAD"
+    # One thread can make all turns of a grid-stride loop, unless a turn may leave the loop.
+    _, loop, body = source.partition("CUPY_FOR")
+    macros = "".join(re.findall("#define.*", source.replace("\\\n", "")))
+    leaves = re.search(r"\b(return|break|goto)\b", body + macros)
+    alone = loop and not leaves and not re.search("(thread|block)Idx", source)
+    return source, "ONE_THREAD" if alone else "LAST_TO_FIRST"
 
 
 @models("driver_moduleGetFunction")
@@ -129,9 +135,8 @@ def launch(  # noqa: PLR0913, PLR0917
         memory.locate(report[index], 1).dtype = _FLOATS[report[index + 1]]
     if "cub::BlockReduce" in kernel.identity:
         # Its third and fourth arguments are the sizes of a segment and of the whole array.
-        segment, whole = (
-            int(memory.host(p, "i4")) for p in memory.host(arguments, "i8", (4,))[2:].tolist()
-        )
+        places = memory.host(arguments, np.int64, (4,))[2:].tolist()
+        segment, whole = (int(memory.host(place, np.int32)) for place in places)
         size = whole if kernel.name.endswith("_pass1") else segment * gx
     elif size < 0:
         size = math.prod(grid + block)

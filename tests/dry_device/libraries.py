@@ -13,8 +13,9 @@ from tests.dry_device.runtime import handles
 
 # Some workspace is asked for, so that CuPy allocates it. None is used.
 _WORKSPACE = 64
-_VERSION = 13000
-_DATA_TYPES = {0: np.float32, 1: np.float64, 2: np.float16}  # cudaDataType
+_VERSION = 13000  # later than any for which CuPy works around a bug
+R_32F, R_64F, R_16F = range(3)  # cudaDataType
+_DATA_TYPES = {R_32F: np.float32, R_64F: np.float64, R_16F: np.float16}
 
 objects = {}  # what each handle or descriptor stands for
 
@@ -108,6 +109,11 @@ models("cublasSetStream", "cusolverDnSetStream", "cusparseSetStream")(lambda: No
 @models("cublasGetVersion", "cusparseGetVersion")
 def get_version(_handle, place):
     memory.host(place, np.int32)[...] = _VERSION
+
+
+@models("cusolverGetProperty")
+def get_version_part(part: int, place):
+    memory.host(place, np.int32)[...] = (_VERSION // 1000, 0, 0)[part]
 
 
 @models("cublasSetPointerMode", "cusparseSetPointerMode")

@@ -32,14 +32,14 @@ template <class T> T shuffle(T value, int from_lane) {
   __syncwarp();
   return value;
 }
-template <class T> T __shfl_xor_sync(unsigned, T value, int mask, int width = WARP) {
-  assert(width == WARP);
-  return shuffle(value, threadIdx.x % WARP ^ mask);
-}
-template <class T> T __shfl_up_sync(unsigned, T value, int distance, int width = WARP) {
-  assert(width == WARP);
-  return shuffle(value, int(threadIdx.x % WARP) - distance);
-}
+#define SHUFFLE(name, operation)                                               \
+  template <class T> T name(unsigned, T value, int offset, int width = WARP) { \
+    assert(width == WARP);                                                     \
+    return shuffle(value, int(threadIdx.x % WARP) operation offset);           \
+  }
+SHUFFLE(__shfl_xor_sync, ^)
+SHUFFLE(__shfl_up_sync, -)
+SHUFFLE(__shfl_down_sync, +)
 
 #define MIXED(name, of_floats, order)                                                          \
   template <class A, class B, class T = decltype(+A() + B()),                                  \
@@ -62,7 +62,8 @@ ATOMIC(atomicAdd, old + value)
 ATOMIC(atomicMin, min(old, value))
 ATOMIC(atomicMax, max(old, value))
 ATOMIC(atomicExch, value)
-template <class T> T atomicCAS(T *place, std::common_type_t<T> expected, std::common_type_t<T> value) {
+template <class T>
+T atomicCAS(T *place, std::common_type_t<T> expected, std::common_type_t<T> value) {
   return atomicExch(place, *place == expected ? value : *place);
 }
 
@@ -86,22 +87,25 @@ template <class T> void describe(const T &, Report &) {}
 template <int N, bool I> void describe(const CIndexer<N, I> &indexer, Report &report) {
   report.size = max(report.size, indexer.size());
 }
-template <class T, int N, bool C, bool I> void describe(const CArray<T, N, C, I> &array, Report &report) {
+template <class T, int N, bool C, bool I>
+void describe(const CArray<T, N, C, I> &array, Report &report) {
   if (!std::is_floating_point_v<T> || !array.size()) return;
   report.floats[report.count][0] = *(const long *)&array;  // its first member is its pointer
   report.floats[report.count++][1] = sizeof(T);
 }
 
+// Runs each block in turn. `arguments` points to each argument, as in cuLaunchKernel.
 template <class... Parameters, size_t... I>
 void run(void (*kernel)(Parameters...), void **arguments, Order order, Report &report,
          std::index_sequence<I...>) {
   (describe(*(Parameters *)arguments[I], report), ...);
   auto thread = [&] { kernel(*(Parameters *)arguments[I]...); };
+  auto call = [](void *closure) { (*(decltype(thread) *)closure)(); };
   if (order == ONE_THREAD) blockDim = {1, 1, 1};
   for (long block = 0; block < count(gridDim); block++) {
     blockIdx = position(block, gridDim);
     if (order == IN_TURNS) {
-      run_in_turns([](void *call) { (*(decltype(thread) *)call)(); }, &thread, blockDim, &threadIdx);
+      run_in_turns(call, &thread, blockDim, &threadIdx);
       continue;
     }
     for (threadIdx.z = blockDim.z; threadIdx.z--;)
