@@ -12,10 +12,21 @@ nox.options.sessions = ["lint", "types", "tests"]
 nox.options.reuse_venv = "yes"
 PROJECT = nox.project.load_toml("pyproject.toml")
 ROOT = Path(__file__).parent.resolve()
+ON_DRY_DEVICE = ("-p", "tests.dry_device", "--backend", "cupy")
 
 
 def group(name):
     return nox.project.dependency_groups(PROJECT, name)
+
+
+def large_libraries(*names):
+    """Return those of these that nox's own Python has, and all that LOGITFIT_TEST_WITH names."""
+    present = [
+        f"{found.name}=={found.version.split('+')[0]}"
+        for found in distributions()
+        if found.name in names
+    ]
+    return [*present, *os.environ.get("LOGITFIT_TEST_WITH", "").split()]
 
 
 @nox.session
@@ -25,14 +36,16 @@ def tests(session):
     Those two are large, so they are installed only if the Python that runs nox has them, or if
     LOGITFIT_TEST_WITH names them, as in `LOGITFIT_TEST_WITH="torch cupy-cuda12x[ctk]"`.
     """
-    present = [
-        f"{found.name}=={found.version.split('+')[0]}"
-        for found in distributions()
-        if found.name in {"torch", "cupy-cuda12x", "cupy-cuda13x"}
-    ]
-    wanted = os.environ.get("LOGITFIT_TEST_WITH", "").split()
-    session.install("-e", ".[dask,plot]", *group("test"), *present, *wanted)
+    libraries = large_libraries("torch", "cupy-cuda12x", "cupy-cuda13x")
+    session.install("-e", ".[dask,plot]", *group("test"), *libraries)
     session.run("pytest", *session.posargs)
+
+
+@nox.session
+def dry_gpu(session):
+    """Run the CuPy tests with no GPU, on tests/dry_device. It needs Linux and g++."""
+    session.install("-e", ".[dask,plot]", *group("test"), *group("dry-gpu"))
+    session.run("pytest", *ON_DRY_DEVICE, *session.posargs)
 
 
 @nox.session
@@ -99,12 +112,18 @@ def install(session, source):
 
 
 @nox.session(python="3.11")
-def oldest(session):
-    """Run the NumPy tests with the oldest versions of the dependencies that are declared."""
+@nox.parametrize("device", ["host", "dry"])
+def oldest(session, device):
+    """Run the tests with the oldest versions of the dependencies that are declared.
+
+    On the host that is NumPy, array-api-strict, and PyTorch if `tests` would have it. CuPy has an
+    environment of its own, because a CUDA build of PyTorch brings other versions of its libraries.
+    """
     extras = PROJECT["project"]["optional-dependencies"]
     declared = [*PROJECT["project"]["dependencies"], *extras["plot"], *extras["dask"]]
-    session.install("-e", ".", *(need.replace(">=", "==") for need in declared), *group("test"))
+    floors = [need.replace(">=", "==") for need in declared]
+    libraries = group("dry-gpu") if device == "dry" else large_libraries("torch")
+    session.install("-e", ".", *floors, *group("test"), *libraries)
+    options = ON_DRY_DEVICE if device == "dry" else ()
     # Old releases use what newer ones around them have deprecated.
-    session.run(
-        "pytest", "--backend", "numpy", "-W", "ignore::DeprecationWarning", *session.posargs
-    )
+    session.run("pytest", *options, "-W", "ignore::DeprecationWarning", *session.posargs)

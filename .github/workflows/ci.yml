@@ -16,7 +16,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: bash .ci/run
+      - run: bash .ci/run  # nox, and nox -s dry_gpu
   more:
     runs-on: ubuntu-latest
     steps:
@@ -28,4 +28,5 @@ jobs:
           python-version: "3.11"
       - run: pip install nox
       - run: LOGITFIT_TEST_WITH=torch nox -s tests -- --backend torch
-      - run: nox -s install oldest
+      - run: nox -s install
+      - run: LOGITFIT_TEST_WITH=torch nox -s oldest
