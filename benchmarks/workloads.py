@@ -53,6 +53,7 @@ OTHER = {
     "200-classes": Workload(_synthetic(30_000, 128, rho=0.8, classes=200, dtype="float32")),
     "embeddings": Workload(partial(d.embeddings, 10_000, 768, 2)),
     "embeddings-10": Workload(partial(d.embeddings, 5000, 1024, 10)),
+    "flights-ids": Workload(d.flights_with_ids),
     "raw-counts": Workload(partial(d.imdb, tfidf=False)),
     "sparse-softmax": Workload(partial(d.word_counts, 20_000, 30_000, 60, 10), C=0.1),
     "million-columns": Workload(partial(d.word_counts, 200_000, 1_000_000, 30), C=0.1),

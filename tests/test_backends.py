@@ -10,6 +10,7 @@ from scipy import sparse
 
 from logitfit import LogisticRegression, available_backends, metrics
 from logitfit.backends import NUMPY, to_numpy
+from logitfit.losses import log_loss_for
 from tests.reference import assert_keeps_promise, make
 
 X, Y = make(500, 4)
@@ -50,11 +51,7 @@ def test_devices():
         )
 
 
-def test_tensors_as_they_leave_a_network(place):
-    if place.name != "torch":
-        pytest.skip("about PyTorch alone")
-    import torch
-
+def test_tensors_as_they_leave_a_network(place, torch):
     big, y = make(6000, 4)
     for dtype in (torch.float16, torch.bfloat16, torch.float32):
         tensor = place(big).to(dtype).requires_grad_() * 1
@@ -68,6 +65,58 @@ def test_tensors_as_they_leave_a_network(place):
         )
     with pytest.raises(TypeError, match="cannot hold sparse"):
         LogisticRegression(backend="torch").fit(sparse.csr_array(X), Y)
+
+
+@pytest.fixture
+def torch(place):
+    if place.name != "torch":
+        pytest.skip("about PyTorch alone")
+    return place.backend.torch
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("precision", ["high", "medium"])
+def test_reduced_precision_in_pytorch_reaches_no_product(place, torch, precision, classes):
+    narrow = []
+
+    class Products(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            if "matmul" in function.__name__:
+                narrow.append(arguments[0].dtype == torch.float32)
+            return function(*arguments, **options or {})
+
+    X, y = make(30_000, 40, classes)
+    X = X.astype(np.float32)
+    torch.set_float32_matmul_precision(precision)
+    try:
+        with Products():
+            model = LogisticRegression(n_jobs=1).fit(place(X), y)
+            probabilities = to_numpy(model.predict_proba(place(X)))
+        assert torch.get_float32_matmul_precision() == precision
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert narrow
+    assert not any(narrow)
+    assert_keeps_promise(model, X, y)
+    np.testing.assert_allclose(probabilities, model.predict_proba(X), atol=1e-5)
+
+
+def test_a_pytorch_pass_makes_no_tensor_from_a_number(place, torch, monkeypatch):
+    loss, margins, labels = log_loss_for(place.backend, 2), place([[50.0, -3]]), place([0, 1])
+    for name in ("asarray", "as_tensor", "tensor"):
+        monkeypatch.setattr(torch, name, None)
+    losses, _ = loss.loss_and_residual(margins, labels)
+    np.testing.assert_allclose(to_numpy(losses), np.logaddexp(0, [[50, 3]]))
+
+
+def test_pytorch_out_of_memory_is_a_memory_error(place, torch, monkeypatch):
+    def exhausted(*arguments, **options):
+        raise torch.cuda.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+    monkeypatch.setattr(place.backend.xp.linalg, "cholesky", exhausted)
+    monkeypatch.setattr("logitfit.fitting.problem.backend_for_parameters", lambda s, *_: s.backend)
+    with pytest.raises(MemoryError, match=r"ran out of memory.*2\.00 GiB"):
+        LogisticRegression(C=np.inf).fit(place(X), Y)
 
 
 def test_a_bad_matrix_has_no_cholesky_factor(place):

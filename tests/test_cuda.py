@@ -25,6 +25,8 @@ def limit_memory(cupy):
 
 def test_tensors_and_cupy_arrays_cross_without_a_copy(cupy, place):
     torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no CUDA device")
     X, y = make(6000, 4)
     tensor = torch.asarray(X, device="cuda").requires_grad_()
     assert place.backend.asarray(tensor).data.ptr == tensor.data_ptr()
@@ -49,6 +51,20 @@ def test_sparse_blocks_that_are_empty_or_start_anywhere(
     np.testing.assert_allclose(
         model.decision_function(nothing).get().reshape(3001, -1)[-1], model.intercept_
     )
+
+
+def test_tf32_does_not_reach_a_fit(cupy):
+    X, y = make(5000, 40, 4)
+    given = cupy.asarray(X, np.float32)
+    expected = LogisticRegression().fit(given, y)
+    linalg = cupy._core._routines_linalg
+    exact = (given.T @ given).get()
+    cupy._core.set_compute_type(np.float32, linalg.COMPUTE_TYPE_TF32)  # as CUPY_TF32=1 does
+    try:
+        assert not np.array_equal((given.T @ given).get(), exact)
+        np.testing.assert_array_equal(LogisticRegression().fit(given, y).coef_, expected.coef_)
+    finally:
+        cupy._core.set_compute_type(np.float32, linalg.COMPUTE_TYPE_DEFAULT)
 
 
 def test_host_data_beyond_the_card_gives_the_same_model(limit_memory):
