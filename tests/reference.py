@@ -56,6 +56,7 @@ class Truth:
     def __post_init__(self):
         model, X = self.model, self.X
         X = np.asarray(X.toarray() if sparse.issparse(X) else X, float)
+        self.given = X
         self.weights = np.ones(len(X)) if self.weights is None else np.asarray(self.weights, float)
         self.y = np.searchsorted(model.classes_, self.y)
         factors = (

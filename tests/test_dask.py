@@ -154,7 +154,7 @@ def test_a_killed_worker_costs_time_and_not_the_result(client, monkeypatch):
 
 @pytest.mark.usefixtures("scheduler")
 def test_embeddings_with_no_room_for_a_whole_hessian(monkeypatch):
-    monkeypatch.setattr("logitfit.solvers.ladder._most_entries", lambda objective: 0)
+    monkeypatch.setattr("logitfit.hessian.options.most_matrix_entries", lambda objective: 0)
     X, y = embeddings(7000, 200, 2)
     model = LogisticRegression().fit(da.from_array(X, (2000, 200)), da.from_array(y, 2000))
     assert_keeps_promise(model, X, y)

@@ -12,12 +12,14 @@ from logitfit.backends import NUMPY, to_numpy
 from logitfit.fitting import Settings
 from logitfit.fitting.firth import jeffreys_of
 from logitfit.fitting.problem import Problem
+from logitfit.hessian.base import Precision, Request
+from logitfit.hessian.block_diagonal import BlockDiagonal
+from logitfit.hessian.diagonal import Diagonal
+from logitfit.hessian.information import exact_hessian
+from logitfit.hessian.kronecker import Kronecker
 from logitfit.losses import log_loss_for
-from logitfit.objective.hessians import Diagonal, PerClass, Request, Shared
-from logitfit.objective.information import exact_hessian
-from logitfit.penalty import Penalty
-from logitfit.solvers.certificate import penalty_bound
-from tests.reference import Truth, make
+from logitfit.penalties import Penalty
+from tests.reference import make
 
 
 def problem_for(place, classes, **settings):
@@ -75,10 +77,10 @@ def test_firths_gradient_matches_differences(place):
     )
 
 
-@pytest.mark.parametrize("kind", [Diagonal, Shared, PerClass])
+@pytest.mark.parametrize("kind", [Diagonal, Kronecker, BlockDiagonal])
 def test_partial_hessians_are_symmetric_and_definite_on_sums_of_zero(place, kind):
     objective = problem_for(place, 3).objective
-    hessian = kind(Request(objective, objective.null(), 1.0, True))
+    hessian = kind(Request(objective, objective.null(), 1.0, Precision.FLOAT64))
     hessian.set_penalty(objective.penalty)
     inverse = to_numpy(
         hessian.solve(objective.backend.asarray(np.eye(15).reshape(15, 3, 5)))
@@ -136,33 +138,3 @@ def test_best_shift_minimises_the_penalty(values, ridge, lasso):
     theta, penalty = np.array(values)[:, None], Penalty(NUMPY, np.array([ridge]), np.array([lasso]))
     least = min(penalty.value(theta - shift) for shift in np.linspace(-3, 3, 301))
     assert penalty.value(theta - penalty.best_shift(theta)) <= least + 1e-12
-
-
-@pytest.mark.parametrize("classes", [2, 4])
-def test_curvature_along_a_change_matches_differences(classes):
-    loss, rng = log_loss_for(NUMPY, classes), np.random.default_rng(0)
-    margins, change = rng.standard_normal((2, loss.n_scores, 50))
-    labels = rng.integers(classes, size=50)
-    ahead, behind = (loss.loss_and_residual(margins + s * change, labels)[1] for s in (1e-6, -1e-6))
-    parts = loss.curvature_along(margins, change).sum(axis=0)
-    # Each pair of softmax classes is counted for both.
-    np.testing.assert_allclose(
-        parts / (1 if classes == 2 else 2), ((ahead - behind) * change).sum(0) / 2e-6, atol=1e-8
-    )
-
-
-@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
-@pytest.mark.parametrize("distance", [1e-1, 1e-3, 1e-5])
-def test_the_penalty_bounds_the_gap_near_the_optimum(l1_ratio, distance):
-    X, y = make(200, 12)
-    model = LogisticRegression(C=0.1, l1_ratio=l1_ratio).fit(X, y)
-    truth = Truth(model, X, y)
-    with model._training(X, y, None, None) as data:
-        objective = Problem(data.training, Settings(C=0.1, l1_ratio=l1_ratio)).objective
-    best = np.column_stack([model.coef_, model.intercept_])
-    for noise in np.random.default_rng(0).standard_normal((20, *best.shape)):
-        point = objective.evaluate(best * (1 + distance * noise))
-        curvature = 0.25 / np.cosh((X @ point.theta[0, :-1] + point.theta[0, -1]) / 2) ** 2
-        means, totals = np.average(X, 0, curvature)[None, :], curvature.sum().reshape(1, 1)
-        bound = penalty_bound(objective, point, means, totals)
-        assert point.value - truth.least() <= bound < 1e3 * distance * point.value

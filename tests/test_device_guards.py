@@ -12,7 +12,7 @@ from logitfit.backends import Backend
 from logitfit.data.passes import Sweep
 from logitfit.objective import Objective
 from logitfit.objective.packed import Packed
-from logitfit.solvers import proximal_newton, quasi_newton, stochastic
+from logitfit.solvers import active_set, quasi_newton, stochastic
 from tests.conftest import KEPT
 from tests.reference import assert_keeps_promise, make
 
@@ -42,7 +42,7 @@ class Spy:
         self._before(Array, "__matmul__", self._product)
         self._before(Array, "_new", self._made)
         self.watch(Sweep, "on_block", "pass")
-        self.watch(proximal_newton._Model, "round", "inner step")
+        self.watch(active_set._Model, "round", "inner step")
         self.watch(stochastic.Descent, "step", "inner step")
         self.watch(quasi_newton.Memory, "solve", "inner step")
 

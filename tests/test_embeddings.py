@@ -8,17 +8,17 @@ from benchmarks.datasets import embeddings
 from logitfit import LogisticRegression, regularization_path
 from logitfit.backends import NUMPY, to_numpy
 from logitfit.data import Block, Dense, MemorySource
-from logitfit.data.columns import effective_rank, survey
+from logitfit.data.columns import choose_transform, effective_rank
 from logitfit.fitting import Settings
 from logitfit.fitting.problem import Problem
-from logitfit.objective.hessians import Request
-from logitfit.objective.low_rank import LowRank
+from logitfit.hessian.base import Precision, Request
+from logitfit.hessian.low_rank import LowRank
 from tests.reference import Truth, assert_keeps_promise, make
 
 
 @pytest.fixture
 def no_whole_hessian(monkeypatch):
-    monkeypatch.setattr("logitfit.solvers.ladder._most_entries", lambda objective: 0)
+    monkeypatch.setattr("logitfit.hessian.options.most_matrix_entries", lambda objective: 0)
 
 
 def source_of(X):
@@ -38,7 +38,7 @@ def test_the_model_is_near_the_hessian_and_its_probes_have_the_inverse_as_covari
     X = X.astype(float)
     with LogisticRegression()._training(place(X), y, None, None) as data:
         objective = Problem(data.training, Settings()).objective
-    model = LowRank(Request(objective, objective.backend.full((1, 201), 0), 1.0, True))
+    model = LowRank(Request(objective, objective.backend.full((1, 201), 0), 1.0, Precision.FLOAT64))
     model.set_penalty(objective.penalty)
     inverse = to_numpy(model.solve(objective.backend.asarray(np.eye(201)[:, None, :])))[:, 0]
     rows = np.column_stack([X, np.ones(700)])
@@ -81,8 +81,8 @@ def test_dead_columns_are_left_alone_unless_the_penalty_is_weak():
     X, y = make(3000, 8)
     X[:, 0], X[:, 1] = 1e-33 * X[:, 0], 1e-9 * X[:, 1] - 1e-7
     X = X.astype(np.float32)
-    frame = survey(source_of(X), NUMPY, negligible=1 / 3000)
-    assert (frame.shift, frame.scale) == (None, None)
+    transform = choose_transform(source_of(X), NUMPY, negligible=1 / 3000)
+    assert (transform.shift, transform.scale) == (None, None)
     assert_keeps_promise(LogisticRegression().fit(X, y), X, y)
     free = LogisticRegression(C=np.inf).fit(X, y)
     path = regularization_path(X, y, Cs=[1, 1e80], l1_ratio=0)

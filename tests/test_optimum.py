@@ -135,7 +135,7 @@ def test_wide_data_and_many_classes(place, n, p, classes, parameters):
 )
 def test_an_outlier_does_not_fool_a_partial_hessian(monkeypatch, classes, parameters, size):
     # With no room for a whole Hessian, as with very many columns.
-    monkeypatch.setattr("logitfit.solvers.ladder._most_entries", lambda objective: 0)
+    monkeypatch.setattr("logitfit.hessian.options.most_matrix_entries", lambda objective: 0)
     X, y = make(2000, 30, classes)
     X[7, 0] = size
     assert_keeps_promise(LogisticRegression(**parameters).fit(X, y), X, y)

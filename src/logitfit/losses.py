@@ -62,16 +62,28 @@ class Binary:
         odds = xp.exp(-xp.abs(margins))
         return odds / xp.square(1.0 + odds)
 
-    def curvature_along(self, margins: Array, changes: Array) -> Array:
-        """Return the second derivative along some changes in the margins, (..., 1, rows)."""
-        return self.curvature(margins) * self.backend.xp.square(changes)
-
     def hessian_factors(self, margins: Array) -> Array:
         """Return f such that `assemble` of the Gram matrix of the rows f_i x_i is the Hessian.
 
         Here f = sqrt(p (1 - p)) = 1 / (2 cosh(z / 2)).
         """
         return 0.5 / self.backend.xp.cosh(0.5 * margins)
+
+    def discounted_factors(self, margins: Array, weights: Array | None, floor: float) -> Array:
+        """Like `hessian_factors`, for u^2 / (u + floor) in place of u = s p (1 - p)."""
+        curvature = weighted(self.curvature(margins), weights)
+        return curvature / self.backend.xp.sqrt(curvature + floor)
+
+    def discounted_move(
+        self, margins: Array, changes: Array, weights: Array | None, floor: float
+    ) -> tuple[Array, Array]:
+        """Return how changes in the margins move the residuals under that discounted curvature.
+
+        Also return a bound on each move, as a share of the probability that it is taken from.
+        """
+        curvature = weighted(self.curvature(margins), weights)
+        kept = curvature / (curvature + floor) * changes
+        return curvature * kept, self.backend.xp.abs(kept)
 
     def assemble(self, gram: Array) -> Array:
         """Return the Hessian: sum_i p_i (1 - p_i) x_i x_i' is the Gram matrix itself."""
@@ -152,29 +164,47 @@ class Softmax:
         p, trailing = backend.fuse(_without_leader, xp)(odds, backend.class_sums(odds))
         return backend.fuse(_variances, xp)(p, backend.class_sums(trailing))
 
-    def curvature_along(self, margins: Array, changes: Array) -> Array:
-        """Return each class's part in the second derivative along changes d, (..., K, rows).
-
-        That derivative is the sum over pairs of p_k p_l (d_k - d_l)^2. Class k has a part in the
-        pairs that hold it, which add up to p_k ((d_k - mean)^2 + variance), both taken under p.
-        """
-        xp, p = self.backend.xp, self.probabilities(margins)
-        squares = xp.square(changes - xp.sum(p * changes, axis=-2, keepdims=True))
-        return p * (squares + xp.sum(p * squares, axis=-2, keepdims=True))
-
     def hessian_factors(self, margins: Array) -> Array:
         """Return f such that `assemble` makes the Hessian from the Gram of rows f_i (x) x_i."""
         return self.probabilities(margins)
+
+    def _discounted(
+        self, margins: Array, weights: Array | None, floor: float
+    ) -> tuple[Array, Array]:
+        """Return each p times its discount u / (u + floor), for u = s p; and that discount."""
+        odds = self._odds(margins)
+        return self.backend.fuse(_discounted)(odds, self.backend.class_sums(odds), weights, floor)
+
+    def discounted_factors(self, margins: Array, weights: Array | None, floor: float) -> Array:
+        """Like `hessian_factors`, with weights, and with less for classes that are improbable."""
+        p, _ = self._discounted(margins, weights, floor)
+        return p if weights is None else p * self.backend.xp.sqrt(weights)
+
+    def discounted_move(
+        self, margins: Array, changes: Array, weights: Array | None, floor: float
+    ) -> tuple[Array, Array]:
+        """Return how changes d in the margins move the residuals, p_k sum_l p_l (d_k - d_l).
+
+        Also return each move as a share of the undiscounted probability that it is taken from.
+        """
+        fuse, xp, class_sums = self.backend.fuse, self.backend.xp, self.backend.class_sums
+        p, discounts = self._discounted(margins, weights, floor)
+        # Measuring from a class that is nearly certain keeps the digits of its own move.
+        leaders = class_sums(fuse(_of_leader, xp)(p, discounts, changes))
+        changes, products = fuse(_relative)(p, changes, leaders)
+        sums = class_sums(p), class_sums(products)
+        return fuse(_moves, xp)(p, discounts, changes, *sums, weights)
 
     def assemble(self, gram: Array) -> Array:
         """Turn G_kl = sum_i p_ik p_il x_i x_i' into the Hessian; both are (K, width, K, width).
 
         H_kl = -G_kl for k != l, and H_kk = sum_{l != k} G_kl because 1 - p_k = sum_{l != k} p_l.
         """
-        xp = self.backend.xp
-        same = self.backend.eye(self.n_classes)[:, None, :, None]
-        between = gram * (1.0 - same)
-        return same * xp.sum(between, axis=2, keepdims=True) - between
+        hessian = gram * (self.backend.eye(self.n_classes)[:, None, :, None] - 1.0)
+        sums = -self.backend.xp.sum(hessian, axis=2)
+        for k in range(self.n_classes):
+            hessian[k, :, k, :] = sums[k, ...]
+        return hessian
 
     def probabilities(self, margins: Array) -> Array:
         """Return the probabilities (K, rows)."""
@@ -240,6 +270,30 @@ def _without_leader(xp: Namespace, odds: Array, total: Array) -> tuple[Array, Ar
 
 def _variances(xp: Namespace, p: Array, trailing: Array) -> Array:
     return p * xp.where(p > _LEADING, trailing, 1.0 - p)
+
+
+def _discounted(
+    odds: Array, total: Array, weights: Array | None, floor: float
+) -> tuple[Array, Array]:
+    p = odds / total
+    mass = weighted(p, weights)
+    discount = mass / (mass + floor)
+    return p * discount, discount
+
+
+def _of_leader(xp: Namespace, p: Array, discount: Array, changes: Array) -> Array:
+    return xp.where(p > _LEADING * discount, changes, 0.0)
+
+
+def _relative(p: Array, changes: Array, leader: Array) -> tuple[Array, Array]:
+    changes = changes - leader
+    return changes, p * changes
+
+
+def _moves(xp: Namespace, p: Array, discount: Array, *rest: Array) -> tuple[Array, Array]:
+    changes, total, mean, weights = rest
+    apart = total * changes - mean
+    return weighted(p * apart, weights), discount * xp.abs(apart)
 
 
 Loss: TypeAlias = Binary | Softmax

@@ -1,5 +1,6 @@
 """Fits a sequence of penalties, each from the last answer."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -7,12 +8,14 @@ import numpy as np
 
 from logitfit.backends import Array, to_numpy
 from logitfit.fitting import Fit, Stop, exact
-from logitfit.fitting.goals import exact_goal
+from logitfit.fitting.criteria import exact_criteria
 from logitfit.fitting.problem import Problem
 from logitfit.fitting.settings import HostArray
 from logitfit.objective import Objective, Point
 from logitfit.solvers import subset, working_set
-from logitfit.solvers.result import Goal, Result, WorkingSet
+from logitfit.solvers.result import Result, StoppingCriteria, WorkingSet
+
+_log = logging.getLogger(__name__)
 
 _CRUSHING_C = 1e-100
 _LONGEST_RUN = 8
@@ -34,15 +37,15 @@ def automatic_grid(
     if l1_ratio == 0:
         return default_grid(count), None  # a ridge zeroes nothing
     objective = replace(problem.objective, penalty=problem.penalty(_CRUSHING_C, 1.0))
-    goal = replace(exact_goal(problem, objective), polish=1e-15, report=None)
+    criteria = replace(exact_criteria(problem, objective), polish=1e-15, report=None)
     point = None if objective.penalty.any_free else exact.null_if_optimal(objective)
-    point = point or exact.solve(objective, goal, objective.null()).point
+    point = point or exact.solve(objective, criteria, objective.null()).point
     unit = problem.penalty(1.0, l1_ratio)
     if unit.lasso is None:
         return default_grid(count), None
     # With no lasso term to hold it, a column's pull is its gradient, where the bounds let it move.
     loose = replace(objective, penalty=replace(unit, lasso=0 * unit.lasso))
-    pulls = to_numpy(working_set.pulls(loose, point))
+    pulls = to_numpy(working_set.kkt_violation(loose, point))
     strengths = to_numpy(objective.coefficients(unit.lasso))
     steepest = np.max(pulls[strengths > 0] / strengths[strengths > 0], initial=0)
     if not steepest > 0:
@@ -67,23 +70,23 @@ class _Tracer:
 
     def note(self, solved: _Solved) -> None:
         # Only the newest result's Hessian and working set are of use, so the older ones are let go.
-        older = [replace(s, result=replace(s.result, heirloom=None)) for s in self.history[-1:]]
+        older = [replace(s, result=replace(s.result, warm_start=None)) for s in self.history[-1:]]
         self.history = [*older, solved] if solved.result.stop is Stop.CONVERGED else []
 
-    def _moved(self, last: _Solved, C: float) -> tuple[Objective, Point, Goal]:
+    def _moved(self, last: _Solved, C: float) -> tuple[Objective, Point, StoppingCriteria]:
         penalty = self.problem.penalty(C, self.l1_ratio)
         objective, point = last.objective.with_penalty(penalty, last.result.point)
-        return objective, point, exact_goal(self.problem, objective)
+        return objective, point, exact_criteria(self.problem, objective)
 
     def solve(self, C: float) -> _Solved:
         if self.history:
-            objective, point, goal = self._moved(self.history[-1], C)
-            earlier, guess = self.history[-1].result.heirloom, _extrapolate(self.history, C)
-            return _Solved(C, objective, exact.descend(objective, point, goal, earlier, guess))
+            objective, point, criteria = self._moved(self.history[-1], C)
+            earlier, guess = self.history[-1].result.warm_start, _extrapolate(self.history, C)
+            return _Solved(C, objective, exact.descend(objective, point, criteria, earlier, guess))
         objective = replace(self.problem.objective, penalty=self.problem.penalty(C, self.l1_ratio))
         start, self.start = self.start, None
         return _Solved(
-            C, objective, exact.solve(objective, exact_goal(self.problem, objective), start)
+            C, objective, exact.solve(objective, exact_criteria(self.problem, objective), start)
         )
 
     def solve_run(self, Cs: list[float]) -> list[_Solved]:
@@ -92,20 +95,20 @@ class _Tracer:
         Return those before the first that fails, which may be none.
         """
         last = self.history[-1] if self.history else None
-        if last is None or not isinstance(last.result.heirloom, WorkingSet):
+        if last is None or not isinstance(last.result.warm_start, WorkingSet):
             return []
         Cs = [C for C in Cs if C < _RUN_SPAN * last.C]
         if len(Cs) < 3:
             return []
-        chosen: object = working_set.for_run(*self._moved(last, Cs[-1]), last.result.heirloom)
+        chosen: object = working_set.for_run(*self._moved(last, Cs[-1]), last.result.warm_start)
         run = list(self.history)
         for C in Cs:
             if not isinstance(chosen, WorkingSet) or run[-1].result.stop is not Stop.CONVERGED:
                 break
-            objective, point, goal = self._moved(run[-1], C)
-            result = subset.minimise(objective, chosen, point, goal, _extrapolate(run, C))
+            objective, point, criteria = self._moved(run[-1], C)
+            result = subset.minimise(objective, chosen, point, criteria, _extrapolate(run, C))
             run.append(_Solved(C, objective, result))
-            chosen = result.heirloom
+            chosen = result.warm_start
         return self._checked(run[len(self.history) :]) if chosen else []
 
     def _checked(self, run: list[_Solved]) -> list[_Solved]:
@@ -114,11 +117,16 @@ class _Tracer:
         for solved, point in zip(
             run, self.problem.objective.evaluate_each(thetas, penalties), strict=True
         ):
-            goal = exact_goal(self.problem, solved.objective)
-            result = subset.confirmed(solved.objective, solved.result, point, goal)
-            if result is None or not working_set.is_optimal(solved.objective, result):
+            criteria = exact_criteria(self.problem, solved.objective)
+            result = subset.confirmed(solved.objective, solved.result, point, criteria)
+            if result is None or result.stop is not Stop.CONVERGED:
+                break
+            if solved.objective.backend.xp.any(working_set.screened(solved.objective, result) > 0):
                 break
             accepted.append(replace(solved, result=result))
+        _log.debug(
+            "route: a run of %d points on one working set, %d accepted", len(run), len(accepted)
+        )
         return accepted
 
 
@@ -131,7 +139,8 @@ def trace(
         left = Cs[places[:_LONGEST_RUN]].tolist()
         for solved in tracer.solve_run(left) or [tracer.solve(left[0])]:
             tracer.note(solved)
-            yield places.pop(0), problem.fit_of(solved.result, solved.objective)
+            result = problem.with_bound(solved.result, solved.objective)
+            yield places.pop(0), problem.fit_of(result, solved.objective)
 
 
 def _extrapolate(history: list[_Solved], C: float) -> Array | None:

@@ -182,7 +182,7 @@ def _build(header: Mapping[str, Any], arrays: Mapping[str, HostArray]) -> Linear
         map(_is_attribute, attributes)
     ):
         raise ValueError("its attributes do not belong together")
-    model.__dict__.update(attributes)
+    model.__dict__.update({"gap_": np.inf} | attributes)  # a file need not have a proven gap
     return model
 
 

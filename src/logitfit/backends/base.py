@@ -28,6 +28,7 @@ _MOST_DRAWS = 65_521
 class Triangle(Protocol):
     """A Cholesky factor L, applied to each row of a matrix."""
 
+    lower: Array  # L; what lies above its diagonal is zero
     fault: Array | None  # a scalar that is below 1 if the factor is right; None if that is known
 
     def forward(self, rows: Array) -> Array:
@@ -43,8 +44,8 @@ class Triangle(Protocol):
 class InvertedTriangle:
     """Solves by products with L^-1, which every library has and which suit a GPU."""
 
-    def __init__(self, xp: Namespace, inverse: Array, fault: Array) -> None:
-        self.xp, self.inverse, self.fault = xp, inverse, fault
+    def __init__(self, xp: Namespace, lower: Array, inverse: Array, fault: Array | None) -> None:
+        self.xp, self.lower, self.inverse, self.fault = xp, lower, inverse, fault
 
     def forward(self, rows: Array) -> Array:
         return rows @ self.inverse.T
@@ -233,9 +234,23 @@ class Backend:
             (xp.take(rows, places) == everything)[:, None], xp.take(values, places, axis=0), 0.0
         )
 
+    def scatter(self, values: Array, indices: Array, size: int) -> Array:
+        """Put (..., indices) at those sorted places along a last axis of zeros."""
+        xp, everything = self.xp, self.arange(size, indices.dtype)
+        if not indices.shape[0]:
+            return self.full((*values.shape[:-1], size), 0)
+        places = xp.searchsorted(indices[:-1], everything)
+        present = xp.take(indices, places) == everything
+        return xp.where(present, xp.take(values, places, axis=values.ndim - 1), 0.0)
+
     def add_diagonal(self, matrix: Array, values: Array) -> Array:
         """Return matrix + diag(values). The matrix may be overwritten."""
         return matrix + self.eye(matrix.shape[0]) * values
+
+    def add_block_diagonals(self, matrix: Array, values: Array) -> Array:
+        """Add values[k, l] to the diagonal of each block (k, l). The matrix may be overwritten."""
+        terms = self.xp.permute_dims(values[..., None] * self.eye(values.shape[2]), (0, 2, 1, 3))
+        return matrix + self.xp.reshape(terms, matrix.shape)
 
     def cholesky(self, matrix: Array) -> Triangle | None:
         """Factor a symmetric matrix. If it is not definite, return None or a faulty factor."""
@@ -251,9 +266,18 @@ class Backend:
         # The logarithm of a pivot that failed is not finite.
         return InvertedTriangle(
             xp,
+            lower,
             inverse,
             1e9 * error + 0 * (xp.sum(inverse) + xp.sum(xp.log(xp.linalg.diagonal(lower)))),
         )
+
+    def qr_triangle(self, rows: Array) -> Triangle:
+        """Factor rows' rows by QR, which resolves twice the digits of forming that matrix."""
+        lower = self._upper_of_qr(rows).T
+        return InvertedTriangle(self.xp, lower, self._invert_triangle(lower), None)
+
+    def _upper_of_qr(self, rows: Array) -> Array:
+        return self.xp.linalg.qr(rows)[1]
 
     def solve_on(self, mask: Array, matrix: Array, damping: Array, vector: Array) -> Array:
         """Solve with the masked block of matrix + diag(damping), without waiting for the device.

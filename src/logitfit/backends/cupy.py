@@ -195,6 +195,9 @@ class CupyBackend(Backend):
         scale = self.fuse(centre_and_scale, self.xp)
         return scale(matrix.T, centre[:, None], factors[:, None, :]).reshape(-1, len(matrix)).T
 
+    def _upper_of_qr(self, rows: Array) -> Array:
+        return self.cupy.linalg.qr(rows, mode="r")
+
     def _invert_triangle(self, lower: Array) -> Array:
         return self.cupyx.scipy.linalg.solve_triangular(lower, self.eye(len(lower)), lower=True)
 

@@ -161,15 +161,29 @@ class NumpyBackend(Backend):
         total[rows] += values
         return total
 
+    def scatter(self, values: Array, indices: Array, size: int) -> Array:
+        scattered = np.zeros((*values.shape[:-1], size))
+        scattered[..., indices] = values
+        return scattered
+
     def add_diagonal(self, matrix: Array, values: Array) -> Array:
         diagonal = np.einsum("ii->i", matrix)
         diagonal += values
         return matrix
 
+    def add_block_diagonals(self, matrix: Array, values: Array) -> Array:
+        blocks = matrix.reshape(values.shape[1:] * 2)
+        diagonals = np.einsum("kjlj->klj", blocks)
+        diagonals += values
+        return blocks.reshape(matrix.shape)
+
     def cholesky(self, matrix: Array) -> LapackTriangle | None:
-        lower, failure = lapack.dpotrf(matrix.T, 1, 0)
+        lower, failure = lapack.dpotrf(matrix.T, 1, 1)
         # LAPACK lets NaN and infinity through, and they end up among the pivots.
         return LapackTriangle(lower) if not failure and lower.trace() < np.inf else None
+
+    def qr_triangle(self, rows: Array) -> LapackTriangle:
+        return LapackTriangle(np.asfortranarray(np.transpose(np.linalg.qr(rows, mode="r"))))
 
     def solve_on(self, mask: Array, matrix: Array, damping: Array, vector: Array) -> Array:
         (entries,), solution = mask.nonzero(), np.zeros(len(vector))

@@ -77,11 +77,12 @@ class Block:
             for start, stop in pairwise(edges)
         ]
 
-    def slice(self, start: int, stop: int, X: Matrix) -> "Block":
+    def slice(self, start: int, stop: int, X: Matrix, stride: int = 1) -> "Block":
         """Return a range of rows, whose matrix is X."""
-        weights = None if self.weights is None else self.weights[start:stop]
-        offset = None if self.offset is None else self.offset[:, start:stop]
-        return Block(X, self.labels[start:stop], weights, offset, self.start + start)
+        rows = slice(start, stop, stride)
+        weights = None if self.weights is None else self.weights[rows]
+        offset = None if self.offset is None else self.offset[:, rows]
+        return Block(X, self.labels[rows], weights, offset, self.start + start)
 
 
 @dataclass(frozen=True, slots=True)

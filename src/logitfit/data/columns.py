@@ -12,6 +12,8 @@ from logitfit.data.source import Source
 
 # A column is shifted if its mean is this many times its spread, in float32 and in float64.
 _DWARFS = {4: 16.0, 8: 1000.0}
+# Beyond this size, as of timestamps, a gradient's rounding rivals a penalty: every digit counts.
+_HUGE = 1e9
 # A column is rescaled if its spread is beyond this or its inverse, where squares leave float32.
 _EXTREME = 2.0**40
 _SWOLLEN = 1e3
@@ -27,7 +29,7 @@ class NonFiniteError(ValueError):
 
 
 @dataclass(frozen=True)
-class Frame:
+class ColumnTransform:
     """Columns are computed on as (X - shift) / scale. `centre` is roughly their mean then.
 
     `spread` is roughly the standard deviation of the columns of X.
@@ -91,20 +93,23 @@ def _pooled(xp: Namespace, away: Array, spread: Array) -> tuple[Array, Array]:
     return share * away[0, :] + (1 - share) * away[1, :], xp.where(swollen, least, mean)
 
 
-def survey(
+def choose_transform(
     source: Source, backend: Backend, *, rescale: bool = True, negligible: float = 0.0
-) -> Frame:
-    """Find, from a few rows, a frame in which no column's origin or unit costs digits.
+) -> ColumnTransform:
+    """Find, from a few rows, a transform in which no column's origin or unit costs digits.
 
     A column whose mean dwarfs its spread does so in nearly every row, so a few rows show it. The
     shift is one of the column's own values, which makes a constant column exactly zero.
-    A column whose values are below `negligible` is left as it is. The frame lies on `backend`.
+    A column whose values are below `negligible` is left as it is. The transform lies on `backend`.
     """
     xp, (first, *halves) = backend.xp, _glimpse(source, backend)
     away, spread = _pooled(xp, *halves)
     level = xp.abs(first)
     matters = level + spread > negligible
-    dwarfed = (level > _DWARFS[source.backend.itemsize(source.layout.dtype)] * spread) & matters
+    ratio = xp.where(
+        level > _HUGE, _DWARFS[4], xp.full_like(level, _DWARFS[8 if source.is_float64 else 4])
+    )
+    dwarfed = (level > ratio * spread) & matters
     extreme = ((spread > _EXTREME) | ((spread < 1 / _EXTREME) & (spread > 0))) & matters
     n_dwarfed, n_extreme, size = backend.read(*map(backend.total, (dwarfed, extreme, spread)))
     if not isfinite(size):
@@ -116,7 +121,7 @@ def survey(
         # A power of two divides exactly.
         scale = xp.where(extreme & xp.isfinite(spread), 2.0 ** xp.floor(xp.log2(spread)), 1.0)
         centre = centre / scale
-    return Frame(shift, scale, centre, spread)
+    return ColumnTransform(shift, scale, centre, spread)
 
 
 def effective_rank(source: Source, backend: Backend, centre: Array) -> float:

@@ -1,5 +1,6 @@
 """Stores a table that is mostly zeros, such as a one-hot one, as a sparse matrix."""
 
+import logging
 from dataclasses import replace
 from itertools import pairwise
 
@@ -11,6 +12,8 @@ from logitfit.data.passes import Pass, Results
 from logitfit.data.source import MemorySource
 from logitfit.data.sparse import Sparse
 from logitfit.data.training import TrainingSet
+
+_log = logging.getLogger(__name__)
 
 
 def _csr(values: Array) -> Array:
@@ -43,6 +46,7 @@ def compressed(training: TrainingSet, n_scores: int) -> TrainingSet:
         return training
     if not _pays(layout, source.sum(_NonZeros(), NUMPY)[0], n_scores):
         return training
+    _log.debug("route: a sparse copy of a table that is mostly zeros")
     X, spans = rows.X, list(pairwise(rows.X.cuts(rows.n_rows)))
     pieces = NUMPY.map(lambda span: _csr(X.slice_rows(*span).to_dense()), spans)
     sparse = Sparse(NUMPY, NUMPY.sparse.vstack(pieces, format="csr"), X.dtype)

@@ -74,6 +74,12 @@ class Dense:
         values = self.values[start:stop, :]
         return Dense(self.backend, values, self.dtype, None, self.columns, self.shift, self.scale)
 
+    def every(self, first: int, stride: int) -> "Dense":
+        """Return evenly spaced rows, which products can use where they lie."""
+        if self.rows is not None:
+            return replace(self, rows=self.rows[first::stride])
+        return replace(self, values=self.values[first::stride, :], loaded=False)
+
     def take_rows(self, indices: Array) -> "Dense":
         """Return the given rows."""
         rows = indices if self.rows is None else self.backend.xp.take(self.rows, indices)
@@ -164,22 +170,33 @@ class Dense:
             return of_piece(slice(None), self.values)
         return reduce(add, starmap(of_piece, self._pieces(self._rows_at_once())))
 
-    def gram(self, factors: Array, centre: Array) -> tuple[Array, ...]:
+    def gram(self, factors: Array, centre: Array, basis: Array | None = None) -> tuple[Array, ...]:
         """Return Z'Z and Z'F in float64, for rows Z_i = F_i (x) (x_i - centre) and F = factors'.
 
         The products run in the precision of `factors`, which has shape (j, rows). Centring comes
         first, since doing it afterwards by algebra would cancel the digits of a float32 product.
+        With a float64 `basis`, the centred rows are multiplied by it before anything else.
         """
         backend, xp = self.backend, self.backend.xp
         width = factors.shape[0] * self.shape[1]
 
         def of_piece(rows: slice, values: Array) -> tuple[Array, ...]:
-            scaled = backend.scaled_rows(values, centre, factors[:, rows])
+            origin = centre
+            if basis is not None:
+                values, origin = (xp.astype(values, xp.float64) - centre) @ basis, 0 * centre
+            scaled = backend.scaled_rows(values, origin, factors[:, rows])
             sides = backend.transposed_times(scaled, factors[:, rows])
             return backend.gram(scaled), xp.astype(sides, xp.float64, copy=False).T
 
         most_rows = backend.costs.gram_rows(width, backend.costs.gram_entries)
         return reduce(add_each, (of_piece(*piece) for piece in self._pieces(most_rows)))
+
+    def squared_norms(self, weights: Array | None) -> Array:
+        """Return, in float64, a bound on each column's weighted sum of squares."""
+        xp, values = self.backend.xp, self.to_dense()
+        if weights is None:
+            return xp.astype(self.backend.column_norms(values), xp.float64, copy=False)
+        return self.apply(xp.square).transposed_times(weights[None, :])[0, :]
 
     def kernel(self, centre: Array, scale: Array) -> Array:
         """Return Z Z' in float64, for Z = (self - centre) * scale."""

@@ -32,6 +32,13 @@ class Pass(ABC):
         return add_each(left, right)
 
 
+class SquaredNorms(Pass):
+    """A bound on each column's weighted sum of squares."""
+
+    def on_block(self, block: Block) -> Results:
+        return (block.X.squared_norms(block.weights),)
+
+
 @dataclass(frozen=True, slots=True)
 class Sweep:
     """A pass, and how to cut the rows into blocks for it."""

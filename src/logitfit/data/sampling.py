@@ -12,7 +12,7 @@ def _row_at(xp: Namespace, places: Array, run: float, last: int) -> Array:
     return xp.minimum(xp.astype(places * run, xp.int64), last)
 
 
-def spread(backend: Backend, n_rows: int, size: int, seed: int) -> Array:
+def stratified(backend: Backend, n_rows: int, size: int, seed: int) -> Array:
     """Draw one row from each of `size` equal runs: sorted or patterned rows do no harm."""
     return backend.fuse(_row_at, backend.xp)(backend.strata(size, seed), n_rows / size, n_rows - 1)
 
@@ -56,7 +56,7 @@ def sample_block(fraction: float, class_boost: Array | None, block: Block) -> Bl
     backend, xp, n_rows = block.X.backend, block.X.backend.xp, block.n_rows
     size = max(1, round(fraction * n_rows))
     if class_boost is None and block.weights is None:
-        rows = spread(backend, n_rows, size, block.start)
+        rows = stratified(backend, n_rows, size, block.start)
         return block.take(rows).reweighted(backend.full(size, n_rows / size, block.X.dtype))
     importance = block.weights
     if class_boost is not None:
@@ -64,6 +64,20 @@ def sample_block(fraction: float, class_boost: Array | None, block: Block) -> Bl
     importance = importance_of(xp, importance, backend.total(importance) / n_rows)
     rows, stands_for = draw(backend, importance, size, block.start)
     return block.take(rows).reweighted(stands_for)
+
+
+def _every(stride: int, block: Block) -> Block:
+    first = min(-block.start % stride, block.n_rows - 1)
+    return block.slice(first, block.n_rows, block.X.every(first, stride), stride)
+
+
+def thinned(source: Source, stride: int) -> Source:
+    """Return every `stride`-th row, with its own weight. A sum over them is part of the whole."""
+    if stride == 1:
+        return source
+    layout = source.layout
+    smaller = replace(layout, n_rows=-(-layout.n_rows // stride), entries=layout.entries // stride)
+    return source.map(partial(_every, stride), smaller).compact(source.copy_allowance())
 
 
 def sample(source: Source, size: int, class_boost: Array | None) -> Source:

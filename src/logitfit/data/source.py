@@ -10,7 +10,7 @@ from typing import Any
 from logitfit.backends import NUMPY, Array, Backend, DType
 from logitfit.data.block import Block, Layout
 from logitfit.data.dense import even_cuts
-from logitfit.data.passes import Pass, Results, Sweep
+from logitfit.data.passes import Pass, Results, SquaredNorms, Sweep
 
 # A subset is copied only if it is at most this share of the data, or a few blocks.
 COPY_SHARE = 0.04
@@ -31,6 +31,7 @@ class Source(ABC):
     backend: Backend
     layout: Layout
     meter: Meter
+    _lengths: Array | None = None
 
     @abstractmethod
     def run(self, sweep: Sweep) -> Results:
@@ -86,6 +87,17 @@ class Source(ABC):
     def is_float64(self) -> bool:
         """Whether the rows are computed on in float64, and not in float32."""
         return bool(self.layout.dtype == self.backend.xp.float64)
+
+    @property
+    def epsilon(self) -> float:
+        """The spacing of the numbers that the rows are computed on, at 1."""
+        return 2.0**-52 if self.is_float64 else 2.0**-23
+
+    def column_lengths(self, to: Backend) -> Array:
+        """Return a bound on the root of each column's weighted sum of squares. It is kept."""
+        if self._lengths is None:
+            self._lengths = to.xp.sqrt(self.sum(SquaredNorms(), to)[0])
+        return self._lengths
 
     def in_float64(self) -> "Source":
         """Return the data in float64, converted block by block."""

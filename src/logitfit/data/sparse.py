@@ -48,6 +48,13 @@ class Sparse:
         """Return a range of rows, sharing their entries."""
         return self._with(self.backend.csr_rows(self.csr, start, stop))
 
+    def every(self, first: int, stride: int) -> "Sparse":
+        """Return evenly spaced rows."""
+        backend = self.backend
+        return self.take_rows(
+            backend.xp.arange(first, self.shape[0], stride, device=backend.device)
+        )
+
     def take_rows(self, indices: Array) -> "Sparse":
         """Return the given rows."""
         return self._with(self.csr[indices])
@@ -115,11 +122,12 @@ class Sparse:
             return xp.astype(self._transpose @ values[0], xp.float64, copy=False)[None, :]
         return xp.astype(self._transpose @ values.T, xp.float64, copy=False).T
 
-    def gram(self, factors: Array, centre: Array) -> tuple[Array, ...]:
+    def gram(self, factors: Array, centre: Array, basis: Array | None = None) -> tuple[Array, ...]:
         """Like `Dense.gram`. Centring would fill the zeros, so it is done by float64 algebra."""
         backend, xp = self.backend, self.backend.xp
-        if self.entries >= backend.costs.sparse_products_below * self.shape[0] * self.shape[1]:
-            return self._gram_of_dense_pieces(factors, centre)
+        few = self.entries < backend.costs.sparse_products_below * self.shape[0] * self.shape[1]
+        if basis is not None or not few:
+            return self._gram_of_dense_pieces(factors, centre, basis)
         factors, csr = xp.astype(factors, xp.float64), self.astype(xp.float64).load().csr
         copies = [backend.sparse.diags(factor) @ csr for factor in factors]
         scaled = (backend.sparse.hstack(copies) if len(copies) > 1 else copies[0]).tocsr()
@@ -127,16 +135,24 @@ class Sparse:
         centres = xp.reshape(backend.eye(len(factors))[:, None, :] * centre[:, None], sides.shape)
         moved = centres @ (factors @ factors.T)
         cross = (sides - 0.5 * moved) @ centres.T
-        rounding = 1e-14 * xp.linalg.diagonal(square)
-        return backend.add_diagonal(square - cross - cross.T, rounding), sides - moved
+        return square - cross - cross.T, sides - moved
 
-    def _gram_of_dense_pieces(self, factors: Array, centre: Array) -> tuple[Array, ...]:
+    def _gram_of_dense_pieces(self, factors: Array, *transform: Array) -> tuple[Array, ...]:
         def of_piece(start: int, stop: int) -> tuple[Array, ...]:
             rows = self.backend.csr_to_dense(self.backend.csr_rows(self.csr, start, stop))
-            return Dense(self.backend, rows, self.dtype).gram(factors[:, start:stop], centre)
+            return Dense(self.backend, rows, self.dtype).gram(factors[:, start:stop], *transform)
 
         most_rows = max(self.backend.costs.block_bytes // (16 * self.shape[1]), self.shape[1])
         return reduce(add_each, starmap(of_piece, pairwise(even_cuts(self.shape[0], most_rows))))
+
+    def squared_norms(self, weights: Array | None) -> Array:
+        """Like `Dense.squared_norms`."""
+        backend, xp = self.backend, self.backend.xp
+        weights = backend.full(self.shape[0], 1, self.dtype) if weights is None else weights
+        if self.csr.has_canonical_format:
+            return self.apply(xp.square).transposed_times(weights[None, :])[0, :]
+        # Entries may be repeated, and merging them would take longer than a fit.
+        return self.apply(xp.abs).transposed_times(xp.sqrt(weights)[None, :])[0, :] ** 2
 
     def kernel(self, centre: Array, scale: Array) -> Array:
         """Return Z Z' in float64, for Z = (self - centre) * scale."""

@@ -9,7 +9,7 @@ from logitfit.backends import Array, Backend, to_numpy
 from logitfit.data.block import Block, Layout
 from logitfit.data.dense import Dense, even_cuts
 from logitfit.data.passes import Results, Sweep
-from logitfit.data.sampling import boost_for, sample_block, spread
+from logitfit.data.sampling import boost_for, sample_block, stratified
 from logitfit.data.source import MemorySource, Meter, Source
 from logitfit.data.sparse import Sparse
 from logitfit.data.training import class_totals
@@ -160,7 +160,7 @@ def overflowing(values: Array, rest: Block, budget: float) -> StreamSource:
             yield part(start, stop, uploaded)
 
     size, meter = min(part_rows, n_rows), Meter(per_pass=n_rows * n_columns)
-    rows = spread(backend, n_rows, size, 0)
+    rows = stratified(backend, n_rows, size, 0)
     drawn = rest.take(rows, Dense(backend, backend.asarray(values[to_numpy(rows)], dtype), dtype))
     sample = MemorySource([drawn.reweighted(backend.full(size, n_rows / size))], meter)
     layout = Layout(n_rows, n_columns, n_rows * n_columns, dtype, is_sparse=False)

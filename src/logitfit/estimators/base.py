@@ -134,7 +134,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         backend = select_backend(self.backend, self.device, stream.first_features())
         with self._session(backend):
-            yield stream.survey(backend, classes)
+            yield stream.finish_first_pass(backend, classes)
 
     @contextmanager
     def _training_on_dask(
@@ -156,6 +156,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.loss_curve_ = fit.loss_curve
         self.n_iter_ = np.array([len(fit.loss_curve)], dtype=np.int32)
         self.n_passes_ = fit.n_passes
+        self.gap_ = fit.relative_gap
         self.converged_ = fit.stop is Stop.CONVERGED
 
     def _model(self) -> Model:

@@ -99,7 +99,7 @@ class Batches:
         codes = labels.renumber(backend.asarray(codes), table, backend)
         return intake.as_block(X, codes, weights, offset, backend, start=start)
 
-    def survey(self, backend: Backend, given_classes: Any) -> Labelled:
+    def finish_first_pass(self, backend: Backend, given_classes: Any) -> Labelled:
         """Finish the first pass, of which one batch has been read."""
         probe = backend.normal((1, self.first_features().shape[1]), 0)
         tally, reservoir, totals = _Tally(), Reservoir(stream_allowance(backend)), np.zeros(0)

@@ -71,6 +71,9 @@ class LogisticRegression(LinearClassifier):
     loss_curve_ : ndarray
         F over the total weight, after each iteration.
     converged_ : bool
+    gap_ : float
+        A proven upper bound on (F - F*) / F, also if the fit was cut short. It is infinite where
+        nothing is proven.
     n_passes_ : float
         How many times the data was read. A pass over a sample counts as its share.
     """

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from logitfit.backends import to_numpy
 from logitfit.data.columns import NonFiniteError
 from logitfit.fitting import Fit, Settings, Stop
-from logitfit.objective.information import CollinearError, TooManyParametersError
+from logitfit.hessian.information import CollinearError, TooManyParametersError
 
 _MOST_NAMED = 10
 
@@ -74,7 +74,9 @@ def why_not_optimal(fit: Fit, settings: Settings, names: Any) -> str:
             f"The descent diverged: the loss rose with learning_rate={settings.learning_rate}. "
             "Lower the rate, or set learning_rate='auto'."
         )
-    gap = f" The relative gap is about {fit.relative_gap:.0e}." if 0 < fit.relative_gap < 1 else ""
+    gap = (
+        f" The relative gap is at most {fit.relative_gap:.1e}." if 0 < fit.relative_gap < 1 else ""
+    )
     if fit.stop is Stop.STALLED:
         return (
             f"The fit did not converge: rounding error stopped its progress.{gap} Some columns are "
@@ -88,10 +90,9 @@ def why_not_optimal(fit: Fit, settings: Settings, names: Any) -> str:
 
 def warn_unless_optimal(fit: Fit, settings: Settings, names: Any, context: str = "") -> None:
     """Warn of a fit that is not the optimum, unless only a number of steps was asked for."""
-    fixed_steps = (settings.solver == "sgd" and not settings.tol) or (
-        settings.solver == "gd" and settings.tol == 0
-    )
-    if fit.stop is not Stop.CONVERGED and not (fixed_steps and fit.stop is Stop.MAX_ITER):
+    if fit.stop is not Stop.CONVERGED and not (
+        settings.only_counts_steps and fit.stop is Stop.MAX_ITER
+    ):
         warnings.warn(
             context + why_not_optimal(fit, settings, names), ConvergenceWarning, stacklevel=4
         )

@@ -24,7 +24,8 @@ _OPTIONS = {
 class RegularizationPath:
     """The optimum at each C.
 
-    `coefs[i]` and `intercepts[i]` have the shapes of an estimator's `coef_` and `intercept_`.
+    `coefs[i]` and `intercepts[i]` have the shapes of an estimator's `coef_` and `intercept_`, and
+    `gaps[i]` is its `gap_`.
     Where several points share passes, `n_passes` counts them for the first.
     """
 
@@ -35,6 +36,7 @@ class RegularizationPath:
     n_passes: HostArray
     classes: HostArray
     feature_names: HostArray | None
+    gaps: HostArray
 
 
 def check_grid(Cs: Any) -> HostArray | int:
@@ -101,12 +103,18 @@ def regularization_path(  # noqa: PLR0913
         n_scores = problem.objective.shape[0]
         arrays = np.zeros((count, n_scores, n_features)), np.zeros((count, n_scores))
         result = RegularizationPath(
-            grid, *arrays, np.zeros(count, bool), np.zeros(count), data.classes, model._names
+            grid,
+            *arrays,
+            np.zeros(count, bool),
+            np.zeros(count),
+            data.classes,
+            model._names,
+            np.zeros(count),
         )
         for place, fit in path.trace(problem, grid, settings.l1_ratio, start):
             messages.warn_unless_optimal(fit, settings, model._names, f"At C={grid[place]:g}: ")
             result.coefs[place], result.intercepts[place] = fit.model.coef, fit.model.intercept
             result.converged[place] = fit.stop is Stop.CONVERGED
-            result.n_passes[place] = fit.n_passes
+            result.n_passes[place], result.gaps[place] = fit.n_passes, fit.relative_gap
             progress.note(advance=True)
     return result

@@ -10,7 +10,7 @@ import numpy as np
 
 from logitfit.backends import Array, Backend, to_numpy
 from logitfit.data import Source
-from logitfit.data.columns import check_finite, mean_and_variance, survey
+from logitfit.data.columns import check_finite, choose_transform, mean_and_variance
 from logitfit.fitting.settings import HostArray, Moments, Settings
 
 
@@ -21,10 +21,11 @@ class Coordinates:
     source: Source
     backend: Backend  # of the parameters, and of the centre
     centre: Array  # roughly the mean of the source's columns
+    deviation: Array  # and roughly their standard deviation
     shift: HostArray | float
     scale: HostArray | float
     origin: HostArray | float  # the shift that the intercept absorbs
-    spread: HostArray | float  # the factor on a coefficient in the penalty
+    penalty_scale: HostArray | float  # the factor on a coefficient in the penalty
     moments: Moments  # of X; rough, unless the settings need them
 
     def anchor(self) -> Array | None:
@@ -60,10 +61,10 @@ def choose(
     adaptive = settings.solver == "sgd" and settings.learning_rate is None
     plain = first_order and not adaptive
     negligible = 0.0 if first_order else _negligible(settings, weight, largest_C)
-    frame = survey(source, backend, rescale=not first_order, negligible=negligible)
-    source = source.reframed(frame.shift, frame.scale)
-    shift = 0.0 if frame.shift is None else to_numpy(frame.shift)
-    scale = 1.0 if frame.scale is None else to_numpy(frame.scale)
+    transform = choose_transform(source, backend, rescale=not first_order, negligible=negligible)
+    source = source.reframed(transform.shift, transform.scale)
+    shift = 0.0 if transform.shift is None else to_numpy(transform.shift)
+    scale = 1.0 if transform.scale is None else to_numpy(transform.scale)
     if settings.standardize or adaptive:
         mean, variance = mean_and_variance(source)
         if not np.isfinite(variance).all():
@@ -72,15 +73,18 @@ def choose(
         moments = moments if earlier is None else earlier.merged(moments)
     else:
         moments = Moments(
-            weight, to_numpy(frame.centre) * scale + shift, to_numpy(frame.spread) ** 2
+            weight, to_numpy(transform.centre) * scale + shift, to_numpy(transform.spread) ** 2
         )
     origin = shift if settings.fit_intercept and not plain else 0.0
-    chosen = Coordinates(source, backend, frame.centre, shift, scale, origin, 1 / scale, moments)
+    deviation = transform.spread if transform.scale is None else transform.spread / transform.scale
+    chosen = Coordinates(
+        source, backend, transform.centre, deviation, shift, scale, origin, 1 / scale, moments
+    )
     if not settings.standardize:
         return chosen
     spread = np.sqrt(np.where(moments.variance > 0, moments.variance, 1.0))
     if not plain:
-        return replace(chosen, spread=spread)
+        return replace(chosen, penalty_scale=spread)
     source = source.reframed(None, spread)
     origin = moments.mean if settings.fit_intercept else 0.0
-    return replace(chosen, source=source, scale=spread, origin=origin, spread=1.0)
+    return replace(chosen, source=source, scale=spread, origin=origin, penalty_scale=1.0)

@@ -1,5 +1,6 @@
 """The default solver's plan: find a good start cheaply, then minimise to the promised gap."""
 
+import logging
 from dataclasses import replace
 from functools import partial
 from math import inf, isfinite
@@ -7,17 +8,19 @@ from math import inf, isfinite
 from logitfit.backends import Array
 from logitfit.fitting import continuation, row_space
 from logitfit.fitting.warm_up import warm_up
+from logitfit.hessian.policy import WarmStart
 from logitfit.objective import Objective, Point
 from logitfit.objective.packed import Packed, packed_if_small
 from logitfit.solvers import newton, plain_newton, working_set
 from logitfit.solvers.result import (
-    Goal,
-    Heirloom,
     Result,
+    StoppingCriteria,
     WorkingSet,
     better_of,
     first_point,
 )
+
+_log = logging.getLogger(__name__)
 
 # A wide problem moves to its row space at once if that costs no more passes than this.
 _FEW_PASSES = 25
@@ -48,7 +51,9 @@ def least_without_features(objective: Objective) -> float:
     narrow.penalty = replace(
         narrow.penalty, lasso=0 * narrow.penalty.ridge, bounds=(-held, held), any_free=False
     )
-    return newton.minimise(narrow, narrow.evaluate(narrow.null()), Goal(polish=1e-15)).point.value
+    return newton.minimise(
+        narrow, narrow.evaluate(narrow.null()), StoppingCriteria(polish=1e-15)
+    ).point.value
 
 
 def _no_worse_than_null(objective: Objective, theta: Array) -> Point:
@@ -56,60 +61,68 @@ def _no_worse_than_null(objective: Objective, theta: Array) -> Point:
     point = objective.evaluate(theta)
     if isfinite(point.slope) and point.value <= _null_value(objective):
         return point
+    _log.debug("route: the start is no better than the null model")
     null = first_point(objective, objective.null())
     return point if isfinite(point.slope) and point.value < null.value else null
 
 
-def _by_row_space(objective: Objective, point: Point, goal: Goal) -> Result:
+def _by_row_space(objective: Objective, point: Point, criteria: StoppingCriteria) -> Result:
     values: list[float] = []
-    if among_rows := row_space.solve_among_rows(objective, goal, solve):
+    _log.debug("route: the row space, of %d rows", objective.source.layout.n_rows)
+    if among_rows := row_space.solve_among_rows(objective, criteria, solve):
         found = objective.evaluate(among_rows[0])
         if found.value < point.value:
             values = [value for value in among_rows[1][:-1] if value < point.value]
             point = found
-    # The answer is checked on the data itself, and mended if rounding has spoilt it.
-    rest = replace(goal, max_iter=max(1, goal.max_iter - len(values)))
+    else:
+        _log.debug("route: back from the row space, as the rows' products are unusable")
+    # The answer is checked on the data itself, and corrected if rounding has spoilt it.
+    rest = replace(criteria, max_iter=max(1, criteria.max_iter - len(values)))
     return newton.minimise(replace(objective, concentrated=False), point, rest).after(values)
 
 
 def descend(
     objective: Objective,
     point: Point,
-    goal: Goal,
-    earlier: Heirloom | WorkingSet | None = None,
+    criteria: StoppingCriteria,
+    earlier: WarmStart | WorkingSet | None = None,
     guess: Array | None = None,
 ) -> Result:
     """Minimise from an evaluated point, or from a guess if that proves better."""
     if not objective.penalty.smooth:
-        return working_set.minimise(objective, point, goal, earlier, guess)
+        return working_set.minimise(objective, point, criteria, earlier, guess)
     objective = packed_if_small(objective)
     point = better_of(objective, point, guess)
     if isinstance(objective, Packed):
-        return plain_newton.minimise(objective, point, goal)
-    heirloom = earlier if isinstance(earlier, Heirloom) else None
+        return plain_newton.minimise(objective, point, criteria)
+    warm_start = earlier if isinstance(earlier, WarmStart) else None
     passes = row_space.cost_in_passes(objective)
-    if passes >= goal.max_iter:
-        return newton.minimise(objective, point, goal, heirloom)
+    if passes >= criteria.max_iter:
+        return newton.minimise(objective, point, criteria, warm_start)
     if passes <= _FEW_PASSES:
-        return _by_row_space(objective, point, goal)
+        return _by_row_space(objective, point, criteria)
+    _log.debug("route: up to %d ordinary steps before the row space", passes)
     # Ordinary steps get as long as the change of basis would take, and often need less.
-    first = newton.minimise(objective, point, replace(goal, max_iter=int(passes)), heirloom)
-    return first.or_else(partial(_by_row_space, objective), goal)
+    first = newton.minimise(objective, point, replace(criteria, max_iter=int(passes)), warm_start)
+    return first.or_else(partial(_by_row_space, objective), criteria)
 
 
 def _solve_from(
-    objective: Objective, goal: Goal, start: Array | None, heirloom: Heirloom | None
+    objective: Objective,
+    criteria: StoppingCriteria,
+    start: Array | None,
+    warm_start: WarmStart | None,
 ) -> Result:
     if objective.penalty.smooth:  # a lasso is packed once its columns are chosen
         objective = packed_if_small(objective)
     if start is None:
         null = first_point(objective, objective.null())
-        return continuation.from_null(objective, null, goal, descend)
+        return continuation.from_null(objective, null, criteria, descend)
     point = _no_worse_than_null(objective, start)
-    return descend(objective, point, goal, heirloom if point.theta is start else None)
+    return descend(objective, point, criteria, warm_start if point.theta is start else None)
 
 
-def solve(objective: Objective, goal: Goal, start: Array | None = None) -> Result:
+def solve(objective: Objective, criteria: StoppingCriteria, start: Array | None = None) -> Result:
     """Minimise from `start`, or else from a sample's optimum or the null model."""
-    start, heirloom = warm_up(objective, _solve_from) if start is None else (start, None)
-    return _solve_from(objective, goal, start, heirloom)
+    start, warm_start = warm_up(objective, _solve_from) if start is None else (start, None)
+    return _solve_from(objective, criteria, start, warm_start)

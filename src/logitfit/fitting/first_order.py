@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
-from math import isfinite
+from math import inf, isfinite
 
 from logitfit.backends import Array
 from logitfit.data.training import TrainingSet
 from logitfit.fitting import exact
-from logitfit.fitting.goals import exact_goal, first_order_goal
+from logitfit.fitting.criteria import exact_criteria, first_order_criteria
 from logitfit.fitting.problem import Problem
 from logitfit.fitting.settings import Fit, Model, Moments, Settings
 from logitfit.solvers import gradient_descent as gd
 from logitfit.solvers import stochastic
+from logitfit.solvers.duality import Bound
 from logitfit.solvers.result import PROMISED_GAP, Result, Stop, first_point
 
 _STEPS = 1000
@@ -23,7 +24,7 @@ def _optimum(problem: Problem) -> Result:
     tol = min(problem.settings.tol or PROMISED_GAP, PROMISED_GAP) / 100
     settings = replace(problem.settings, solver="auto", tol=tol, max_iter=None, report=None)
     reference = Problem(problem.training, settings)
-    return exact.solve(reference.objective, exact_goal(reference, reference.objective))
+    return exact.solve(reference.objective, exact_criteria(reference, reference.objective))
 
 
 def _zero(problem: Problem) -> Array:
@@ -33,9 +34,12 @@ def _zero(problem: Problem) -> Array:
 
 def gradient_descent(problem: Problem, start: Array | None) -> Result:
     """Run batch gradient descent, from zero unless there is a start."""
-    start, goal = _zero(problem) if start is None else start, first_order_goal(problem, _STEPS)
+    start, criteria = (
+        _zero(problem) if start is None else start,
+        first_order_criteria(problem, _STEPS),
+    )
     optimum = cache(lambda: _optimum(problem))
-    return gd.minimise(problem.objective, start, goal, problem.settings.learning_rate, optimum)
+    return gd.minimise(problem.objective, start, criteria, problem.settings.learning_rate, optimum)
 
 
 def _epoch(problem: Problem, state: stochastic.State, total_weight: float, seed: int) -> Result:
@@ -66,7 +70,10 @@ def _epoch(problem: Problem, state: stochastic.State, total_weight: float, seed:
 
 def stochastic_descent(problem: Problem, start: Array | None) -> Result:
     """Run `max_iter` epochs, or with a `tol`, until the gap is that small."""
-    goal, n_rows = first_order_goal(problem, _EPOCHS), problem.objective.source.layout.n_rows
+    criteria, n_rows = (
+        first_order_criteria(problem, _EPOCHS),
+        problem.objective.source.layout.n_rows,
+    )
     start = _zero(problem) if start is None else start
     state, values, optimum = stochastic.State(start, start, 0), [], cache(lambda: _optimum(problem))
     first_value = (
@@ -74,20 +81,21 @@ def stochastic_descent(problem: Problem, start: Array | None) -> Result:
         if problem.settings.learning_rate is None
         else first_point(problem.objective, start).value
     )
-    for epoch in range(goal.max_iter):
+    for epoch in range(criteria.max_iter):
         result = _epoch(problem, state, n_rows, problem.settings.seed + epoch)
         values += result.values
         gain = abs(values[-2] - values[-1]) if epoch else values[-1]
-        if goal.report:
-            goal.report(values[-1], gain)
+        if criteria.report:
+            criteria.report(values[-1], gain)
         if result.stop is Stop.DIVERGED:
             break
         if (
             problem.settings.tol
-            and gain <= goal.gap(values[-1])
-            and gd.is_close(values[-1], goal, optimum())
+            and gain <= criteria.gap(values[-1])
+            and (gap := gd.gap_beside(values[-1], optimum())) <= criteria.gap(values[-1])
         ):
-            return replace(result, stop=Stop.CONVERGED, values=values)
+            bound = Bound(gap if optimum().bound.gap < inf else inf)
+            return replace(result, stop=Stop.CONVERGED, values=values, bound=bound)
     diverged = first_value is not None and values[-1] > 1.1 * first_value
     return replace(result, stop=Stop.DIVERGED if diverged else result.stop, values=values)
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from logitfit.backends import Array
 from logitfit.fitting import exact
-from logitfit.fitting.goals import reporter
+from logitfit.fitting.criteria import reporter
 from logitfit.fitting.problem import Problem
 from logitfit.fitting.settings import Fit
-from logitfit.objective.information import inverse_of
-from logitfit.objective.jeffreys import FirthPoint, Jeffreys
+from logitfit.hessian.information import inverse_of
+from logitfit.hessian.jeffreys import FirthPoint, Jeffreys
 from logitfit.solvers import firth
-from logitfit.solvers.result import Goal, Stop, first_point
+from logitfit.solvers.result import Stop, StoppingCriteria, first_point
 
 _GAP = 1e-14  # of the penalised log likelihood: about 1e-7 standard errors
 _PROFILE_GAP = 1e-10
@@ -46,10 +46,10 @@ def _start(problem: Problem, jeffreys: Jeffreys) -> FirthPoint:
     if objective.source.layout.n_rows > 100 * objective.shape[1] and not problem.is_small:
         # With many rows the ordinary fit is close, and its steps cost a tenth as much.
         ordinary = exact.solve(
-            objective, Goal(relative=1.0, absolute=1e-3, max_iter=12, rough=True)
+            objective, StoppingCriteria(relative=1.0, absolute=1e-3, max_iter=12, rough=True)
         )
         point = jeffreys.evaluate(ordinary.point.theta) if ordinary.stop is Stop.CONVERGED else None
-    if point is None or point.hessian.is_blurred(1e-10):
+    if point is None or point.hessian.is_ill_conditioned(1e-10):
         point = jeffreys.evaluate(first_point(objective, objective.null()).theta)
         if point is None:
             raise OverflowError
@@ -60,13 +60,13 @@ def _start(problem: Problem, jeffreys: Jeffreys) -> FirthPoint:
 def fit(problem: Problem) -> Fit:
     """Maximise the penalised likelihood."""
     jeffreys, settings, unit = jeffreys_of(problem), problem.settings, problem.training.weight_unit
-    goal = Goal(
+    criteria = StoppingCriteria(
         absolute=_GAP / unit, max_iter=settings.max_iter or _STEPS, report=reporter(problem)
     )
-    outcome = firth.minimise(jeffreys, _start(problem, jeffreys), goal)
+    outcome = firth.minimise(jeffreys, _start(problem, jeffreys), criteria)
     result = outcome.result
     if result.stop is Stop.CONVERGED:
-        result.point = replace(outcome.point, theta=outcome.point.theta + outcome.step)
+        result.point = replace(outcome.point, theta=outcome.point.theta + outcome.step.direction)
     result.values = [-penalised_log_likelihood(problem, value) / unit for value in result.values]
     return problem.fit_of(result)
 
@@ -97,13 +97,13 @@ class Profile:
         )
         if start is None:
             raise ProfileError
-        goal = Goal(absolute=_PROFILE_GAP / jeffreys.unit, max_iter=_STEPS)
-        outcome = firth.minimise(jeffreys, start, goal, self.held)
+        criteria = StoppingCriteria(absolute=_PROFILE_GAP / jeffreys.unit, max_iter=_STEPS)
+        outcome = firth.minimise(jeffreys, start, criteria, self.held)
         if outcome.result.stop is not Stop.CONVERGED:
             raise ProfileError
         point, across = outcome.point, self._across(outcome.point)
         slope = backend.read(backend.dot(point.gradient, across))[0] / self.dot(across)
-        lost = max(point.value - outcome.result.gap - self.best.value, 0.0)
+        lost = max(point.value - outcome.step.predicted - self.best.value, 0.0)
         return point, 2 * jeffreys.unit * lost, 2 * jeffreys.unit * slope
 
     def statistic(self) -> float:

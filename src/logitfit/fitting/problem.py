@@ -1,22 +1,29 @@
 """Turns a training set and settings into an objective, and its parameters back into a model."""
 
+import logging
+from dataclasses import replace
 from math import inf
 
 import numpy as np
 
-from logitfit.backends import Array, to_numpy
+from logitfit.backends import TINY, Array, to_numpy
 from logitfit.data.training import TrainingSet
 from logitfit.fitting import coordinates
 from logitfit.fitting.placement import backend_for_parameters
 from logitfit.fitting.settings import Fit, HostArray, Model, Moments, Settings
+from logitfit.hessian.low_rank import is_concentrated
 from logitfit.losses import log_loss_for
 from logitfit.objective import Objective
-from logitfit.objective.low_rank import is_concentrated
-from logitfit.penalty import Penalty
-from logitfit.solvers.result import Result
+from logitfit.penalties import Penalty
+from logitfit.solvers.duality import Bound
+from logitfit.solvers.result import PROMISED_GAP, Result, Stop
+from logitfit.solvers.stopping import bound_without_model
+
+_log = logging.getLogger(__name__)
 
 # Up to this many entries, a problem is one working block in float64, and is solved to rounding.
 SMALL = 12_000
+_FINEST_GAP = 1e-14  # the rounding of F, and of the coefficients on their way to the user's units
 
 
 class Problem:
@@ -53,10 +60,21 @@ class Problem:
             settings.fit_intercept,
             backend.asarray(training.class_totals),
             self.coordinates.centre,
+            self.coordinates.deviation,
             self.coordinates.anchor(),
             settings.solver == "auto"
             and settings.l1_ratio == 0
             and is_concentrated(self.coordinates.source, backend, self.coordinates.centre),
+        )
+        _log.debug(
+            "problem: %d x %d %s in float%d, %d scores; passes by %s, parameters with %s",
+            source.layout.n_rows,
+            self.n_columns,
+            "sparse" if source.layout.is_sparse else "dense",
+            64 if source.is_float64 else 32,
+            loss.n_scores,
+            type(source.backend).__name__,
+            type(backend).__name__,
         )
 
     def _per_parameter(self, of_columns: HostArray | float, of_intercept: float) -> Array:
@@ -66,7 +84,11 @@ class Problem:
 
     def penalty(self, C: float, l1_ratio: float) -> Penalty:
         """Return the penalty in the solver's coordinates and units of weight."""
-        settings, scale, spread = self.settings, self.coordinates.scale, self.coordinates.spread
+        settings, scale, spread = (
+            self.settings,
+            self.coordinates.scale,
+            self.coordinates.penalty_scale,
+        )
         strength: HostArray | float = 1 / (C * self.training.weight_unit)
         any_free = all_free = inf == C
         if settings.penalty_factor is not None:
@@ -104,6 +126,26 @@ class Problem:
             intercept -= intercept.mean() if len(coef) > 1 else 0.0
         return Model(np.ascontiguousarray(coef), intercept)
 
+    def with_bound(self, result: Result, objective: Objective | None = None) -> Result:
+        """Try to bound the gap of a result that was cut short."""
+        cut_short = (
+            result.stop in {Stop.MAX_ITER, Stop.STALLED} and not self.settings.only_counts_steps
+        )
+        if result.bound.gap < inf or not cut_short:
+            return result
+        gap = bound_without_model(objective or self.objective, result.point)
+        return replace(result, bound=Bound(gap))
+
+    def _rounding_of_intercept(self, model: Model, result: Result) -> float:
+        """Bound what F gains from the rounding of an intercept that absorbs large shifts."""
+        if isinstance(self.coordinates.origin, float):
+            return 0.0
+        terms = np.abs(model.coef) @ np.abs(self.coordinates.origin)
+        error = 2 * np.finfo(float).eps * float(terms.max())
+        # The total curvature is at most F, and the slope squared at most twice that times the gap.
+        moved = error * result.point.value**0.5
+        return moved * (moved + (2 * min(result.bound.gap, result.point.value)) ** 0.5)
+
     def fit_of(self, result: Result, objective: Objective | None = None) -> Fit:
         """Describe a solver's result, with the passes made since the last such description."""
         source = self.training.source
@@ -113,13 +155,21 @@ class Problem:
             None if result.separating is None else np.flatnonzero(to_numpy(result.separating))
         )
         curve = np.array(result.values) / source.layout.n_rows
-        gap = result.gap / max(result.point.value, 1e-300)
+        model = self.model(result.point.theta, objective)
+        gap = (result.bound.gap + self._rounding_of_intercept(model, result)) / (
+            result.point.value + TINY
+        )
+        unproven = (
+            result.stop is Stop.CONVERGED
+            and result.bound.gap < inf
+            and gap > max(PROMISED_GAP, self.settings.tol or 0)
+        )
         return Fit(
-            self.model(result.point.theta, objective),
-            result.stop,
+            model,
+            Stop.STALLED if unproven else result.stop,
             curve,
             passes,
-            gap,
+            max(gap, _FINEST_GAP) if gap < 1 and separating is None else inf,
             self.coordinates.moments,
             separating,
         )

@@ -10,9 +10,9 @@ from math import inf
 
 from logitfit.backends import Array
 from logitfit.data import Block, Dense, MemorySource, Pass, Results
+from logitfit.hessian.cholesky import NOISE, Factor, UnusableHessianError
 from logitfit.objective import Objective
-from logitfit.objective.factor import NOISE, Factor, UnusableHessianError
-from logitfit.solvers.result import Goal, Result
+from logitfit.solvers.result import Result, StoppingCriteria
 
 
 def cost_in_passes(objective: Objective) -> float:
@@ -41,7 +41,9 @@ class _CombinedRows(Pass):
 
 
 def solve_among_rows(
-    objective: Objective, goal: Goal, solve: Callable[[Objective, Goal], Result]
+    objective: Objective,
+    criteria: StoppingCriteria,
+    solve: Callable[[Objective, StoppingCriteria], Result],
 ) -> tuple[Array, list[float]] | None:
     """Return the optimum and the values on the way, or None if the rows' products are unusable."""
     source, to_parameters = objective.source, objective.backend.asarray
@@ -53,7 +55,7 @@ def solve_among_rows(
     source.meter.entries += source.layout.entries
     diagonal = xp.linalg.diagonal(kernel)
     try:
-        factor = Factor(
+        factor = Factor.of(
             backend, xp.asarray(kernel, copy=True), diagonal + xp.mean(diagonal), NOISE[8]
         )
     except UnusableHessianError:
@@ -65,10 +67,12 @@ def solve_among_rows(
         source=MemorySource([rows.with_matrix(Dense(backend, square, xp.float64))], source.meter),
         penalty=replace(objective.penalty, ridge=objective.join(ones, 0 * ones[:, :1])[0, :]),
         centre=to_parameters(xp.mean(square, axis=0)),
+        spread=0 * ones[0, :],
         anchor=None,
     )
     result = solve(
-        reduced, replace(goal, relative=0.1 * goal.relative, absolute=0.1 * goal.absolute)
+        reduced,
+        replace(criteria, relative=0.1 * criteria.relative, absolute=0.1 * criteria.absolute),
     )
     theta = result.point.theta
     mixture = factor.triangle.backward(backend.asarray(objective.coefficients(theta)))

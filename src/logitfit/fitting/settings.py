@@ -29,6 +29,11 @@ class Settings:
     seed: int = 0
     report: Callable[[float, float], None] | None = None  # told the loss, and the relative gap
 
+    @property
+    def only_counts_steps(self) -> bool:
+        """Whether a number of steps was asked for, and no accuracy."""
+        return (self.solver == "sgd" and not self.tol) or (self.solver == "gd" and self.tol == 0)
+
 
 @dataclass(frozen=True, slots=True)
 class Model:
@@ -62,6 +67,6 @@ class Fit:
     stop: Stop
     loss_curve: HostArray
     n_passes: float
-    relative_gap: float
+    relative_gap: float  # a proven bound on (F - F*) / F, or infinity
     moments: Moments  # of the columns; rough, unless the fit needed them
     separating: HostArray | None = None  # the indices of the columns responsible

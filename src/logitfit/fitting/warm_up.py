@@ -1,17 +1,19 @@
 """Finds a start for the exact solver by solving roughly on growing samples of the rows."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 
 from logitfit.backends import Array, to_numpy
 from logitfit.data.columns import magnitudes_and_support
 from logitfit.data.sampling import boost_for, sample
+from logitfit.hessian.options import HessianOption, first_option, full_option
+from logitfit.hessian.policy import HessianPolicy, WarmStart
 from logitfit.objective import Objective
-from logitfit.objective.joint import Joint
-from logitfit.penalty import Penalty
-from logitfit.solvers.keeper import EXACT_DOUBT, Keeper
-from logitfit.solvers.ladder import Rung, first_rung, joint_rung
-from logitfit.solvers.result import Goal, Heirloom, Result, WorkingSet
+from logitfit.penalties import Penalty
+from logitfit.solvers.result import Result, StoppingCriteria, WorkingSet
+
+_log = logging.getLogger(__name__)
 
 _GROWTH = 8
 _ROWS_PER_COLUMN = 25
@@ -48,29 +50,29 @@ def _prior_for_rare_columns(smaller: Objective, boost: float) -> Penalty | None:
     return replace(smaller.penalty, ridge=smaller.penalty.ridge + prior)
 
 
-def _bequeath(
-    sample: Objective, result: Result, wanted: Rung, boost: float, any_rare: bool
-) -> Heirloom | None:
-    """Return what a fit on `boost` times as many rows should start with, if it wants this rung."""
-    if isinstance(result.heirloom, WorkingSet):
+def _warm_start_from(
+    sample: Objective, result: Result, wanted: HessianOption, boost: float, any_rare: bool
+) -> WarmStart | None:
+    """Return what a fit on `boost` times the rows should start with, if it wants this option."""
+    if isinstance(result.warm_start, WorkingSet):
         return None
-    guide = result.heirloom and replace(result.heirloom, only_a_guide=True)
-    serves = wanted.kind is Joint and not any_rare
+    guide = result.warm_start and replace(result.warm_start, only_a_guide=True)
+    serves = wanted.is_full and not any_rare
     if guide and not serves:
         return guide
     fraction = 3 * wanted.fraction * boost if guide else 1.0
-    keeper = Keeper(
-        sample, result.point, guide, joint_rung(sample, fraction if fraction < 0.3 else 1.0)
+    policy = HessianPolicy(
+        sample, result.point, guide, full_option(sample, fraction if fraction < 0.3 else 1.0)
     )
-    # The sample's rows are among all rows, so its Hessian overstates by at most their weight.
-    return Heirloom(keeper.hessian, boost * keeper.doubt / EXACT_DOUBT, only_a_guide=not serves)
+    return replace(policy.warm_start(), only_a_guide=not serves)
 
 
 def warm_up(
-    objective: Objective, solve: Callable[[Objective, Goal, Array | None, Heirloom | None], Result]
-) -> tuple[Array | None, Heirloom | None]:
+    objective: Objective,
+    solve: Callable[[Objective, StoppingCriteria, Array | None, WarmStart | None], Result],
+) -> tuple[Array | None, WarmStart | None]:
     """Return the last sample's optimum and its Hessian, or nothing if the data is too small."""
-    theta, heirloom, any_rare = None, None, True
+    theta, warm_start, any_rare = None, None, True
     sizes, n_rows = _sample_sizes(objective), objective.source.layout.n_rows
     for size in sizes:
         class_boost = boost_for(objective.source.backend, to_numpy(objective.class_totals))
@@ -80,8 +82,13 @@ def warm_up(
         any_rare, smaller.penalty = prior is not None, prior or objective.penalty
         # The sample's optimum is itself about this far from the true one, so more would be wasted.
         sampling_gap = 0.5 * objective.shape[0] * objective.shape[1] * boost
-        goal = Goal(relative=0.02, absolute=0.5 * sampling_gap, max_iter=30, rough=True)
-        result = solve(smaller, goal, theta, heirloom)
+        criteria = StoppingCriteria(
+            relative=0.02, absolute=0.5 * sampling_gap, max_iter=30, rough=True
+        )
+        _log.debug(
+            "route: a warm-up on %d rows%s", size, ", with a prior on rare columns" * any_rare
+        )
+        result = solve(smaller, criteria, theta, warm_start)
         theta = result.point.theta
-        heirloom = _bequeath(smaller, result, first_rung(objective), boost, any_rare)
-    return theta, heirloom
+        warm_start = _warm_start_from(smaller, result, first_option(objective), boost, any_rare)
+    return theta, warm_start

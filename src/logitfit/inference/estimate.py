@@ -16,10 +16,11 @@ from logitfit.estimators.parameters import settings_from
 from logitfit.fitting import Settings, exact, firth
 from logitfit.fitting.problem import Problem
 from logitfit.fitting.settings import HostArray
+from logitfit.hessian import information
+from logitfit.hessian.full import FullHessian
 from logitfit.inference.summary import Summary
-from logitfit.objective import Point, information
-from logitfit.objective.joint import Joint
-from logitfit.solvers.result import Goal, first_point
+from logitfit.objective import Point
+from logitfit.solvers.result import StoppingCriteria, first_point
 
 _COVARIANCES = ("nonrobust", "HC0", "HC1", "cluster")
 # The model must be within this many standard errors of the data's optimum.
@@ -140,7 +141,7 @@ class _Analysis:
             return
         columns = None
         if not isinstance(self.model, FirthLogisticRegression):
-            columns = exact.solve(self.objective, Goal(), self.theta).separating
+            columns = exact.solve(self.objective, StoppingCriteria(), self.theta).separating
         if columns is not None:
             raise ValueError(
                 messages.separation(np.flatnonzero(to_numpy(columns)), self.model._names)
@@ -150,7 +151,7 @@ class _Analysis:
             "solver='auto' and the default max_iter."
         )
 
-    def _inverse(self, hessian: Joint, point: Point) -> Array:
+    def _inverse(self, hessian: FullHessian, point: Point) -> Array:
         """Return the inverse information in centred coordinates, if the model is at the optimum."""
         part, xp = self.contrasts, self.backend.xp
         inverse = information.inverse_of(self.objective, hessian.of_data[part, part])
@@ -178,7 +179,7 @@ class _Analysis:
         return np.vstack([np.append(-origin * np.ones(n_columns), 1.0), slopes])
 
     def _summary(
-        self, hessian: Joint, centred_cov: Array, loss: float, method: str, level: float
+        self, hessian: FullHessian, centred_cov: Array, loss: float, method: str, level: float
     ) -> Summary:
         model, intercept = self.model, self.objective.intercept
         slopes = model._model().coef

@@ -14,7 +14,7 @@ from typing import Any
 from logitfit.backends import Array, Backend
 from logitfit.data import Block, Pass, Results, Source
 from logitfit.losses import Loss, log_loss_for
-from logitfit.penalty import Penalty
+from logitfit.penalties import Penalty
 
 
 @dataclass(slots=True)
@@ -119,6 +119,7 @@ class Objective:
     intercept: bool
     class_totals: Array
     centre: Array  # roughly the mean of each of the source's columns
+    spread: Array  # and roughly its standard deviation, outliers aside; 0 if that is not known
     anchor: Array | None = None
     concentrated: bool = False  # whether the columns vary mostly in a few directions
 
@@ -139,7 +140,7 @@ class Objective:
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of the parameters."""
-        return self.loss.n_scores, self.source.layout.n_columns + self.intercept
+        return self.loss.n_scores, self.centre.shape[0] + self.intercept
 
     def coefficients(self, theta: Array) -> Array:
         """Return the parameters without the intercept."""
@@ -243,22 +244,37 @@ class Objective:
         (change,) = self.backend.read(penalty.value(new) - penalty.value(old))
         return Point(new, point.value + change, point.gradient + penalty.gradient(new - old), 0.0)
 
+    def narrow(self, values: Array, entries: Array) -> Array:
+        """Return the part of (..., width) at some indices in the parameters."""
+        return self.backend.xp.take(values, entries, axis=values.ndim - 1)
+
     def with_intercept_index(self, columns: Array) -> Array:
         """Return the indices in the parameters of these columns, and of the intercept."""
         last = self.backend.full(int(self.intercept), self.shape[1] - 1, columns.dtype)
         return self.backend.xp.concat([columns, last])
 
-    def take_columns(self, columns: Array) -> "Objective":
-        """Return the objective with every other coefficient held at zero."""
+    def describing(self, columns: Array) -> "Objective":
+        """Return the penalty and the coordinates of some columns, for algebra on their parameters.
+
+        Its source still has every column.
+        """
         take = self.backend.xp.take
-        narrow = replace(
+        return replace(
             self,
-            source=self.source.take_columns(columns),
             penalty=self.penalty.take(self.with_intercept_index(columns)),
             centre=take(self.centre, columns),
+            spread=take(self.spread, columns),
             anchor=None if self.anchor is None else take(self.anchor, columns),
         )
+
+    def take_columns(self, columns: Array) -> "Objective":
+        """Return the objective with every other coefficient held at zero."""
+        narrow = replace(self.describing(columns), source=self.source.take_columns(columns))
         return narrow.with_rows_on_host()
+
+    def widen(self, values: Array, entries: Array) -> Array:
+        """Put values (..., entries) at those sorted indices in the parameters, among zeros."""
+        return self.backend.scatter(values, entries, self.shape[1])
 
     def with_rows_on_host(self) -> "Objective":
         """Copy the rows to the parameters, if they are so few that the host is faster."""

@@ -1,7 +1,6 @@
 """Passes that look at the rows' curvature, without forming a matrix."""
 
 from dataclasses import dataclass
-from math import inf
 
 from logitfit.backends import TINY, Array, Backend, Namespace
 from logitfit.data import Block, Pass, Results
@@ -12,6 +11,33 @@ from logitfit.objective.chain_rule import Affine, Objective
 def weighted_curvature(loss: Loss, margins: Array, weights: Array | None) -> Array:
     """Return each class's curvature (scores, rows), times the rows' weights."""
     return weighted(loss.curvature(margins), weights)
+
+
+def weighted_factors(
+    loss: Loss, margins: Array, weights: Array | None, floor: float | None = None
+) -> Array:
+    """Return the factors of the weighted Hessian, which is discounted if there is a floor."""
+    if floor is not None:
+        return loss.discounted_factors(margins, weights, floor)
+    factors = loss.hessian_factors(margins)
+    return factors if weights is None else factors * loss.backend.xp.sqrt(weights)
+
+
+def add_across_classes(
+    backend: Backend, matrix: Array, diagonal: Array, ridge: Array, columns: Array | None
+) -> Array:
+    """Make a softmax Hessian definite, by terms that change no step that sums to zero.
+
+    Adding one number to a column's coefficient in every class changes no probability. For the
+    columns in a mask, or for all, the ridge is taken off that direction, and d d' / sum(d) is put
+    on it, where d is the column's part of the data's `diagonal` (scores, width) plus the ridge.
+    The matrix may be overwritten.
+    """
+    xp, d = backend.xp, diagonal + ridge
+    terms = d[:, None, :] * (d / (xp.sum(d, axis=0) + TINY)) - ridge / diagonal.shape[0]
+    return backend.add_block_diagonals(
+        matrix, terms if columns is None else xp.where(columns, terms, 0.0)
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,49 +52,6 @@ class CurvatureSums(Pass):
         curvature = self.affine.of_margins(weighted_curvature, self.loss, block, block.weights)
         sums = backend.row_totals(curvature)[:, None], X.transposed_times(curvature)
         return *sums, X.apply(backend.xp.square).transposed_times(curvature)
-
-
-@dataclass(frozen=True, slots=True)
-class _CurvatureFalls(Pass):
-    """The largest fall in curvature between two stacked points, and a leverage by the probes."""
-
-    loss: Loss
-    stacked: Affine
-    limit: float
-
-    def on_block(self, block: Block) -> Results:
-        loss, xp = self.loss, self.loss.backend.xp
-        # A curvature far too small for float32 still counts in a row of huge values.
-        scores = xp.astype(self.stacked.scores(block), xp.float64, copy=False)
-        scores = xp.reshape(scores, (-1, loss.n_scores, block.n_rows))
-        curvature = loss.fuse(weighted_curvature)
-        old, new = (curvature(block.with_offset(scores[i, ...]), block.weights) for i in range(2))
-        falls = (old + TINY) / (new + TINY)
-        along = loss.curvature_along(block.with_offset(scores[0, ...]), scores[2:, ...])
-        leverages = xp.where(falls <= self.limit, 0.0, block.weigh(xp.mean(along, axis=0)))
-        if loss.n_scores > 1:
-            # Margins can be huge and yet tied within their rounding error, which no probe resolves.
-            largest = xp.max(xp.abs(scores[:2, ...]), axis=1)
-            vague = largest > 0.1 / float(xp.finfo(block.X.dtype).eps)
-            tied = (vague[0, :] & (old > 0)) | (vague[1, :] & (new > 0))
-            falls, leverages = xp.where(tied, inf, falls), xp.where(tied, 1.0, leverages)
-        return xp.max(falls), loss.backend.total(leverages)
-
-    def combine(self, backend: Backend, left: Results, right: Results) -> Results:
-        return backend.xp.maximum(left[0], right[0]), left[1] + right[1]
-
-
-def curvature_falls(
-    objective: Objective, before: Array, after: Array, probes: Array, limit: float
-) -> list[float]:
-    """Compare the rows' curvature at two points.
-
-    Return the largest factor by which one falls, and the total leverage of those that fall by more
-    than `limit`.
-    """
-    stacked = objective.backend.xp.concat([before, after, probes])
-    job = _CurvatureFalls(objective.loss, objective.affine(stacked), limit)
-    return objective.backend.read(*objective.sum(job, stacked.shape[0]))
 
 
 class Largest(Pass):

@@ -3,8 +3,11 @@
 The margins are then theta A, the gradient is R A' and the Hessian is A diag(h) A'.
 """
 
+from dataclasses import replace
+
 from logitfit.backends import Array
 from logitfit.objective.chain_rule import Objective, Point
+from logitfit.objective.curvature import add_across_classes, weighted_factors
 
 # The time that a Hessian may take, in array calls. A lasso's other solver makes more of them.
 _MOST_CALLS, _MOST_CALLS_FOR_LASSO = 75, 300
@@ -18,25 +21,20 @@ class Packed(Objective):
         block = source.whole()
         assert block is not None
         assert objective.anchor is None
-        super().__init__(
-            source,
-            objective.loss,
-            objective.penalty,
-            objective.intercept,
-            objective.class_totals,
-            objective.centre,
-        )
+        shared = objective.loss, objective.penalty, objective.intercept, objective.class_totals
+        super().__init__(source, *shared, objective.centre, objective.spread)
         n_scores, width = objective.shape
+        self.unpacked = Objective(source, *shared, objective.centre, objective.spread)
         self.block, self.columns = block, backend.full((width, block.n_rows), 1)
         self.columns[: block.X.shape[1], :] = block.X.to_dense().T
-        self.fixed = backend.eye(width) * self.penalty.ridge
+        ridge = self.penalty.ridge
+        self.fixed = backend.eye(n_scores * width) * xp.concat([ridge] * n_scores)
         if n_scores > 1:
-            # Adding one number to every class changes no probability, and no step goes that way.
-            # Any curvature there keeps the matrix definite.
-            across = backend.eye(width) * backend.total(block.weigh(self.columns**2), 1)
-            same = backend.eye(n_scores)[:, None, :, None]
-            self.fixed = same * self.fixed[:, None, :] + across[:, None, :] / n_scores**3
-            self.fixed = xp.reshape(self.fixed, (n_scores * width, -1))
+            # Any curvature will do where the loss has none: here, that of equal probabilities.
+            squares = backend.total(block.weigh(self.columns**2), 1) / n_scores**2
+            self.fixed = add_across_classes(
+                backend, self.fixed, xp.stack([squares] * n_scores), ridge, None
+            )
 
     def evaluate(self, theta: Array, direction: Array | None = None) -> Point:
         backend, block, pull = self.backend, self.block, self.penalty.gradient(theta)
@@ -52,36 +50,37 @@ class Packed(Objective):
         lasso = 0.0 if self.penalty.smooth else backend.read(self.penalty.lasso_value(theta))[0]
         return Point(theta, loss + 0.5 * ridge + lasso, gradient, slope)
 
-    def hessian(self, theta: Array) -> Array:
-        """Return the Hessian of the loss, as (scores, width, scores, width)."""
+    def hessian(self, theta: Array, floor: float = 0.0) -> Array:
+        """Return the Hessian of F's smooth part, which is discounted if there is a floor."""
         xp, block = self.backend.xp, self.block
         self.source.meter.entries += self.source.layout.entries
-        factors = self.loss.hessian_factors(block.with_offset(theta @ self.columns))
-        factors = factors if block.weights is None else factors * xp.sqrt(block.weights)
+        margins = block.with_offset(theta @ self.columns)
+        factors = weighted_factors(self.loss, margins, block.weights, floor or None)
         rows = xp.reshape(factors[:, None, :] * self.columns, (-1, block.n_rows))
-        return self.loss.assemble(xp.reshape(self.backend.gram(rows.T), theta.shape * 2))
+        hessian = self.loss.assemble(xp.reshape(self.backend.gram(rows.T), theta.shape * 2))
+        return xp.reshape(hessian, self.fixed.shape) + self.fixed
 
-    def with_ridge(self, hessian: Array) -> Array:
-        """Add the penalty's Hessian to that of the loss, and return a matrix."""
-        return self.backend.xp.reshape(hessian, self.fixed.shape) + self.fixed
+
+def is_small(objective: Objective, n_columns: int) -> bool:
+    """Say whether the problem on this many of the columns is one to pack."""
+    source, penalty, backend = objective.source, objective.penalty, objective.backend
+    layout, n_scores = source.layout, objective.shape[0]
+    if penalty.any_free or objective.anchor is not None or (n_scores > 1 and not penalty.smooth):
+        return False
+    size = n_scores * (n_columns + objective.intercept)
+    if n_columns != layout.n_columns:
+        layout = replace(
+            layout, n_columns=n_columns, entries=layout.entries * n_columns // layout.n_columns
+        )
+    seconds = layout.gram_seconds(backend, n_scores) + backend.costs.factorisation * size**3
+    most_calls = _MOST_CALLS if penalty.smooth else _MOST_CALLS_FOR_LASSO
+    fits = 8 * size * layout.n_rows < source.copy_allowance() and source.whole() is not None
+    return fits and seconds < most_calls * backend.costs.call
 
 
 def packed_if_small(objective: Objective) -> Objective:
-    """Pack a small problem whose penalty can bound its gap."""
-    source, penalty, backend = objective.source, objective.penalty, objective.backend
-    suits = (
-        penalty.all_ridged if penalty.smooth else not penalty.any_free and objective.shape[0] == 1
-    )
-    if isinstance(objective, Packed) or not suits:
-        return objective
-    n_scores, width = objective.shape
-    seconds = source.layout.gram_seconds(backend, n_scores)
-    seconds += backend.costs.factorisation * (n_scores * width) ** 3
-    small = (
-        seconds < (_MOST_CALLS if penalty.smooth else _MOST_CALLS_FOR_LASSO) * backend.costs.call
-    )
-    small = small and 8 * n_scores * width * source.layout.n_rows < source.copy_allowance()
-    if not (small and objective.anchor is None and source.whole()):
+    """Pack a small problem in which every column has a penalty."""
+    if isinstance(objective, Packed) or not is_small(objective, objective.source.layout.n_columns):
         return objective
     moved = objective.with_rows_on_host()
-    return Packed(moved) if moved.source.backend is backend else objective
+    return Packed(moved) if moved.source.backend is objective.backend else objective

@@ -9,14 +9,11 @@ from logitfit.data.columns import weights_row
 from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective
 from logitfit.objective.curvature import Largest
-from logitfit.objective.hessians import Request
-from logitfit.objective.joint import Joint
 
 # A row may go the wrong way by this share of the terms that make up its margin.
 _SLACK = 1e-5
 # A column is responsible if it moves its rows by this share of what the most telling column does.
 _TELLING = 1e-3
-_VANISHED = 1e-9  # of a direction's curvature at zero
 
 
 def _counted(block: Block) -> Array:
@@ -80,37 +77,6 @@ def separating_columns(objective: Objective, direction: Array) -> Array | None:
         if best > 0 and worst <= _SLACK * min(best, 1):
             return objective.coefficients(telling)[0, :]
     return None
-
-
-def flattened_parts(
-    objective: Objective, theta: Array, near: Joint, guesses: list[Array]
-) -> list[Array]:
-    """Return the part of each guess in the directions whose curvature has vanished since the start.
-
-    Only rows that are predicted perfectly depend on those. Directions that never had any curvature,
-    from collinear columns, are left out.
-    """
-    backend, xp, shape = objective.backend, objective.backend.xp, theta.shape
-    now, start = (Joint(Request(objective, at, 1.0, True, near)) for at in (theta, 0 * theta))
-    diagonal = xp.linalg.diagonal(start.of_data)
-    free = xp.tile(objective.penalty.unpenalised(), (shape[0],)) & (diagonal > 0)
-    scale = xp.where(free, diagonal**-0.5, 0.0)
-    spectrum, basis = xp.linalg.eigh(start.of_data * scale * scale[:, None])
-    whitening = xp.where(spectrum > 1e-12, basis / xp.sqrt(xp.abs(spectrum)), 0.0) * scale[:, None]
-    ratios, basis = xp.linalg.eigh(whitening.T @ now.of_data @ whitening)
-    flat = xp.where(ratios < _VANISHED, whitening @ basis, 0.0)
-    if (
-        not backend.read(xp.max(xp.abs(flat)))[0]
-        > 1e-9 * backend.read(xp.min(xp.where(free, scale, inf)))[0]
-    ):
-        return []
-    centred = (
-        xp.reshape(now.centred_step(xp.asarray(guess, copy=True)), (-1,)) for guess in guesses
-    )
-    return [
-        objective.identify(now.uncentred(xp.reshape(flat @ (guess @ start.of_data @ flat), shape)))
-        for guess in centred
-    ]
 
 
 @dataclass(frozen=True, slots=True)

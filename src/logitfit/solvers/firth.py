@@ -1,19 +1,28 @@
 """Minimises Firth's objective, freely or with one linear function of the parameters held fixed.
 
-The ordinary Hessian is close to that of the objective, and L-BFGS mends the difference.
+The ordinary Hessian is close to that of the objective, and L-BFGS corrects the difference.
 """
 
 from dataclasses import dataclass
 
 from logitfit.backends import Array
-from logitfit.objective.jeffreys import FirthPoint, Jeffreys
+from logitfit.hessian.jeffreys import FirthPoint, Jeffreys
+from logitfit.objective import Point
+from logitfit.solvers.descent import Descent, Next
+from logitfit.solvers.line_search import Step
 from logitfit.solvers.quasi_newton import Memory
-from logitfit.solvers.result import Goal, Result, Stop
+from logitfit.solvers.result import Result, Stop, StoppingCriteria
 
 # The objective is not convex far from its minimum, so no step is longer than this many standard
 # errors.
 _LONGEST_STEP = 5.0
+# Where the loss is large it has many rows behind it, and a step may gain this share of it.
+_CONVEX_SHARE = 0.1
 _HALVINGS = 30
+_ONE_STEP = (
+    1e4  # the most by which a last step, which is not evaluated, is trusted to shrink the gap
+)
+_ROUNDING, _UNSEEN = 1e-13, 1e-12  # of the loss: its rounding, and a gain that a search cannot see
 
 
 @dataclass(slots=True)
@@ -22,7 +31,7 @@ class Outcome:
 
     result: Result
     point: FirthPoint
-    step: Array
+    step: Step
 
 
 def _direction(jeffreys: Jeffreys, point: FirthPoint, memory: Memory, held: Array | None) -> Array:
@@ -39,52 +48,62 @@ def _direction(jeffreys: Jeffreys, point: FirthPoint, memory: Memory, held: Arra
     return -memory.solve(within, point.gradient - backend.dot(point.gradient, across) * held)[1]
 
 
+class _Firth(Descent):
+    """The last step is not evaluated if the steps before it show that it will reach the gap."""
+
+    point: FirthPoint
+
+    def __init__(
+        self, jeffreys: Jeffreys, point: FirthPoint, criteria: StoppingCriteria, held: Array | None
+    ) -> None:
+        super().__init__(point, criteria)
+        self.jeffreys, self.held, self.memory = jeffreys, held, Memory(jeffreys.objective)
+        self.last_gap = 0.0
+
+    def propose(self) -> Step:
+        backend = self.jeffreys.objective.backend
+        direction = _direction(self.jeffreys, self.point, self.memory, self.held)
+        (slope,) = backend.read(backend.dot(self.point.gradient, direction))
+        return Step(direction, slope, -0.5 * slope)
+
+    def decide(self, step: Step) -> Stop | Next:
+        gap, wanted = step.predicted, self.criteria.absolute
+        if gap < 0 and self.memory.count:
+            self.memory.clear()
+            return Next.PROPOSE_AGAIN
+        if gap <= wanted or (gap <= _ONE_STEP * wanted and gap * gap <= wanted * self.last_gap):
+            return Stop.CONVERGED
+        return Stop.MAX_ITER if len(self.values) >= self.criteria.max_iter else Next.TAKE
+
+    def search(self, step: Step) -> Point | None:
+        """Halve the step until the value falls, or changes by no more than rounding."""
+        point, unit = self.point, self.jeffreys.unit
+        longest = max(_LONGEST_STEP, (_CONVEX_SHARE * point.loss * unit) ** 0.5)
+        direction = step.direction * min(1.0, longest / (2 * step.predicted * unit) ** 0.5)
+        highest = point.value + _ROUNDING * (point.loss + abs(point.value))
+        for _ in range(_HALVINGS):
+            trial = self.jeffreys.evaluate(point.theta + direction, point)
+            if trial is not None and trial.value <= highest:
+                return trial
+            direction = 0.5 * direction
+        return None
+
+    def moved(self, before: Point, step: Step) -> Next:
+        self.memory.remember(self.point.theta - before.theta, self.point.gradient - before.gradient)
+        self.last_gap = step.predicted
+        return Next.PROPOSE_AGAIN
+
+    def stuck(self, step: Step) -> Stop:
+        return Stop.CONVERGED if step.predicted < _UNSEEN * self.point.loss else Stop.STALLED
+
+    def finish(self, stop: Stop, step: Step) -> Result:
+        self.last_step = step
+        return Result(self.point, stop, self.values or [self.point.value])
+
+
 def minimise(
-    jeffreys: Jeffreys, point: FirthPoint, goal: Goal, held: Array | None = None
+    jeffreys: Jeffreys, point: FirthPoint, criteria: StoppingCriteria, held: Array | None = None
 ) -> Outcome:
-    """Minimise to a gap of `goal.absolute`, keeping the product of `held` and the parameters fixed.
-
-    The last step is not evaluated if the steps before it show that it will reach the goal.
-    """
-    backend, memory = jeffreys.objective.backend, Memory(jeffreys.objective)
-    values: list[float] = []
-    last_gap, stop = 0.0, Stop.MAX_ITER
-    while True:
-        step = _direction(jeffreys, point, memory, held)
-        gap = -0.5 * backend.read(backend.dot(point.gradient, step))[0]
-        if gap < 0 and memory.count:
-            memory.clear()
-            continue
-        if gap <= goal.absolute or (
-            gap <= 1e4 * goal.absolute and gap * gap <= goal.absolute * last_gap
-        ):
-            stop = Stop.CONVERGED
-            break
-        if len(values) >= goal.max_iter:
-            break
-        # Where the loss is large, it has many rows behind it, and the objective is close to convex.
-        longest = max(_LONGEST_STEP, (0.1 * point.loss * jeffreys.unit) ** 0.5)
-        moved = _search(
-            jeffreys, point, step * min(1.0, longest / (2 * gap * jeffreys.unit) ** 0.5)
-        )
-        if moved is None:
-            stop = Stop.CONVERGED if gap < 1e-12 * point.loss else Stop.STALLED
-            break
-        memory.remember(moved.theta - point.theta, moved.gradient - point.gradient)
-        point, last_gap = moved, gap
-        values.append(point.value)
-        if goal.report:
-            goal.report(point.value, gap)
-    return Outcome(Result(point, stop, values or [point.value], gap), point, step)
-
-
-def _search(jeffreys: Jeffreys, point: FirthPoint, step: Array) -> FirthPoint | None:
-    """Halve the step until the value falls, or changes by no more than rounding."""
-    for _ in range(_HALVINGS):
-        trial = jeffreys.evaluate(point.theta + step, point)
-        if trial is not None and trial.value <= point.value + 1e-13 * (
-            point.loss + abs(point.value)
-        ):
-            return trial
-        step = 0.5 * step
-    return None
+    """Minimise to the absolute gap, keeping the product of `held` and the parameters fixed."""
+    descent = _Firth(jeffreys, point, criteria, held)
+    return Outcome(descent.run(), descent.point, descent.last_step)

@@ -12,12 +12,15 @@ If no eigenvalue of f's Hessian exceeds L, then f(theta - rate g) <= f(theta) - 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
 
 from logitfit.backends import Array
 from logitfit.data import Block, Pass, Results
 from logitfit.objective import Objective
 from logitfit.objective.chain_rule import Affine
-from logitfit.solvers.result import Goal, Result, Stop, first_point
+from logitfit.solvers.duality import Bound
+from logitfit.solvers.line_search import rounding_of
+from logitfit.solvers.result import Result, Stop, StoppingCriteria, first_point
 
 _POWER_STEPS = 8
 # F may rise by this share of its first value before the rate is blamed; less may be rounding.
@@ -27,11 +30,11 @@ _RISE = 1e-5
 def minimise(
     objective: Objective,
     theta: Array,
-    goal: Goal,
+    criteria: StoppingCriteria,
     rate: float | None,
     optimum: Callable[[], Result],
 ) -> Result:
-    """Take steps until F is within the goal of `optimum()`. A goal of zero takes every step.
+    """Take steps until F is close enough to `optimum()`. With a gap of zero, take every step.
 
     A small step does not mean a small gap, but a large step does mean a large one. So the optimum
     is asked for only once the steps have become small.
@@ -41,7 +44,7 @@ def minimise(
     step = (rate or safe_rate(objective)) / total_weight
     values: list[float] = []
     rose = False
-    while len(values) < goal.max_iter:
+    while len(values) < criteria.max_iter:
         moved = objective.evaluate(
             objective.penalty.prox(point.theta - step * point.gradient, step)
         )
@@ -49,36 +52,38 @@ def minimise(
             return Result(point, Stop.DIVERGED, values or [point.value])
         gain, point = point.value - moved.value, moved
         values.append(point.value)
-        if goal.report:
-            goal.report(point.value, abs(gain))
+        if criteria.report:
+            criteria.report(point.value, abs(gain))
         # Too large a rate may also swing for ever, with F rising on every other step.
         rose = (
             len(values) > 1
             and max(-gain, values[-2] - values[max(-3, -len(values))]) > _RISE * first_value
         )
         if (
-            goal.relative
-            and abs(gain) <= goal.gap(point.value)
-            and is_close(point.value, goal, optimum())
+            criteria.relative
+            and abs(gain) <= criteria.gap(point.value)
+            and gap_beside(point.value, optimum()) <= criteria.gap(point.value)
         ):
             break
     if rose or point.value > first_value * (1 + _RISE):
         return Result(point, Stop.DIVERGED, values)
-    if abs(gain) > goal.promised_gap(point.value):
+    if abs(gain) > criteria.promised_gap(point.value):
         return Result(point, Stop.MAX_ITER, values)
     best = optimum()
     if best.stop is Stop.SEPARATED:
         return Result(point, best.stop, values, separating=best.separating)
-    gap = point.value - best.point.value
-    reached = gap <= (
-        goal.gap(best.point.value) if goal.relative else goal.promised_gap(best.point.value)
+    gap = gap_beside(point.value, best)
+    wanted = criteria.gap(point.value) if criteria.relative else criteria.promised_gap(point.value)
+    proven = Bound(gap + rounding_of(objective, point.value) if best.bound.gap < inf else inf)
+    return Result(point, Stop.CONVERGED if gap <= wanted else Stop.MAX_ITER, values, proven)
+
+
+def gap_beside(value: float, best: Result) -> float:
+    """Bound a value's gap by the exact solver's answer, or estimate it if that has no proof."""
+    unproven = 0.0 if best.stop in {Stop.CONVERGED, Stop.SEPARATED} else inf
+    return max(value - best.point.value, 0.0) + (
+        best.bound.gap if best.bound.gap < inf else unproven
     )
-    return Result(point, Stop.CONVERGED if reached else Stop.MAX_ITER, values, gap)
-
-
-def is_close(value: float, goal: Goal, best: Result) -> bool:
-    """Say whether F is within the goal of the optimum."""
-    return value - best.point.value <= goal.gap(best.point.value)
 
 
 @dataclass(frozen=True, slots=True)

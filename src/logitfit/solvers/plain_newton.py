@@ -1,23 +1,38 @@
 """Textbook Newton steps, for a problem so small that array calls outweigh their arithmetic.
 
-Nothing is sampled, scheduled or remembered, and the only evidence of the optimum is a bound that
-the penalty gives. Whatever that cannot settle is left to `newton`.
+Nothing is sampled, scheduled or remembered. Whatever cannot be proven from one well-conditioned
+Hessian is left to `newton`.
 """
 
-from math import inf
+import logging
+from math import inf, sqrt
 
 from logitfit.backends import Array
+from logitfit.hessian.cholesky import factor_from_below, on_active_set
+from logitfit.hessian.full import DAMPING
+from logitfit.hessian.policy import WarmStart
 from logitfit.objective import Objective, Point
 from logitfit.objective.packed import Packed, packed_if_small
-from logitfit.penalty import clip
-from logitfit.solvers import newton
-from logitfit.solvers.certificate import penalty_bound
-from logitfit.solvers.line_search import INVISIBLE, Step, search
-from logitfit.solvers.result import Goal, Heirloom, Result, Stop
+from logitfit.solvers import active_set, duality, newton
+from logitfit.solvers.descent import Descent, Next
+from logitfit.solvers.duality import Bound
+from logitfit.solvers.line_search import INVISIBLE, Step, rounding_of, search
+from logitfit.solvers.result import Result, Stop, StoppingCriteria
 
-_MOST_STEPS, _MOST_STEPS_ON_FACES = 30, 12
-_MOST_FACES = 8  # in one step
-_LARGEST_FACE = 0.8  # entries for each row; a larger face is nearly singular
+_log = logging.getLogger(__name__)
+
+# The proof takes this share off the Hessian's diagonal. If it is still definite, then rounding in
+# the gradient adds far less to the gap than the rounding of F does.
+_WELL_CONDITIONED = 1e-10
+# The floor on the curvature, over the predicted gap. No probability then moves by over a quarter.
+_FLOOR = 32.0
+_LEAST_PREDICTED = 1e-20  # of F: below this, a prediction is rounding
+# These only tune speed.
+_MOST_STEPS, _MOST_LASSO_STEPS = 30, 12
+_LARGEST_SET = 0.8  # entries for each row; a larger active set is nearly singular
+_SLACK = 10.0  # the predicted gap goes this far below the one wanted, since steps are cheap
+_WELL_WITHIN = 0.01  # of the gap that is wanted
+_FAR = 1e-5  # of F: a lasso with a larger gap gets a new Hessian without first trying the old one
 
 
 class _Model:
@@ -25,93 +40,142 @@ class _Model:
 
     def __init__(self, objective: Packed, theta: Array) -> None:
         self.objective, self.backend = objective, objective.backend
-        self.of_data = objective.hessian(theta)
-        self.matrix = objective.with_ridge(self.of_data)
+        self.matrix = objective.hessian(theta)
         self.triangle = self.backend.cholesky(self.matrix) if objective.penalty.smooth else None
 
-    def step(self, point: Point) -> Step | None:
-        """Return Newton's step, unless the problem needs more care."""
-        backend, xp = self.backend, self.backend.xp
-        if self.triangle is None:
-            return None if self.objective.penalty.smooth else self._step_on_face(point)
-        whitened = self.triangle.forward(xp.reshape(point.gradient, (1, -1)))
-        (fall,) = backend.read(backend.dot(whitened, whitened))
-        direction = -xp.reshape(self.triangle.backward(whitened), point.theta.shape)
-        return Step(direction, -fall, 0.5 * fall, inf)
+    def centred(self, gradient: Array) -> Array:
+        return gradient
 
-    def _step_on_face(self, point: Point) -> Step | None:
-        """Hold at zero or at its bound each entry that would cross it, and solve for the rest."""
+    def uncentred(self, step: Array) -> Array:
+        return step
+
+    def times(self, steps: Array) -> Array:
+        return steps @ self.matrix
+
+    def solve_on(self, active: Array, gradient: Array) -> Array:
+        damping = DAMPING * self.backend.xp.linalg.diagonal(self.matrix)
+        return self.backend.solve_on(active[0, :], self.matrix, damping, gradient[0, :])[None, :]
+
+    def step(self, point: Point) -> Step:
+        """Return Newton's step. It predicts an infinite gap if the problem needs more care."""
         backend, xp, penalty = self.backend, self.backend.xp, self.objective.penalty
-        theta, gradient = point.theta[0, :], point.gradient[0, :]
-        steepest = penalty.steepest(theta, gradient)
-        movable, low, high = penalty.face(theta, steepest)
-        most = _LARGEST_FACE * self.objective.block.n_rows
-        if theta.shape[0] > most and backend.read(backend.total(movable))[0] > most:
-            return None
-        low, high, damping = low - theta, high - theta, 1e-12 * xp.linalg.diagonal(self.matrix)
-        wished = -backend.solve_on(movable, self.matrix, damping, steepest)
-        for _ in range(_MOST_FACES):
-            step = clip(backend, wished, low, high)
-            crossed = step != wished
-            if not xp.any(crossed):
-                slope, smooth = backend.read(*(backend.dot(g, step) for g in (steepest, gradient)))
-                return Step(step[None, :], slope, 0.5 * abs(slope), inf, slope - smooth)
-            movable = movable & ~crossed
-            held = xp.where(movable, 0.0, step)
-            pull = steepest + held @ self.matrix
-            wished = held - backend.solve_on(movable, self.matrix, damping, pull)
-        return None
+        if self.triangle is not None:
+            whitened = self.triangle.forward(xp.reshape(point.gradient, (1, -1)))
+            (fall,) = backend.read(backend.dot(whitened, whitened))
+            direction = -xp.reshape(self.triangle.backward(whitened), point.theta.shape)
+            return Step(direction, -fall, 0.5 * fall)
+        if penalty.smooth or self._is_crowded(point):
+            return Step(point.theta, 0.0, inf)
+        return active_set.propose(penalty, self, point, thorough=False)
 
-    def bound(self, point: Point) -> float:
-        """Bound the gap."""
-        xp, hessian = self.backend.xp, self.of_data
-        last_rows = xp.concat([hessian[k, -1:, k, :] for k in range(hessian.shape[0])])
-        totals = last_rows[:, -1:]
-        return penalty_bound(self.objective, point, last_rows[:, :-1] / totals, totals)
+    def _is_crowded(self, point: Point) -> bool:
+        penalty, most = self.objective.penalty, _LARGEST_SET * self.objective.block.n_rows
+        if point.theta.shape[1] <= most:
+            return False
+        moving = penalty.min_norm_subgradient(point.theta, point.gradient) != 0
+        return self.backend.read(self.backend.total(moving))[0] > most
 
 
-def _descend(objective: Packed, point: Point, goal: Goal) -> Result:
-    """Step until the gap is shown. Any other end counts as a stall."""
-    values: list[float] = []
-    smooth = objective.penalty.smooth
-    most_steps = _MOST_STEPS if smooth else _MOST_STEPS_ON_FACES
-    # A lasso's bound is linear in the gradient, so it needs the square of the accuracy.
-    polish = goal.polish if objective.penalty.all_ridged or goal.rough else min(goal.polish, 1e-13)
-    model, fresh, last = _Model(objective, point.theta), True, inf
-    while (step := model.step(point)) is not None:
-        predicted, wanted = step.predicted, min(goal.gap(point.value), polish * point.value)
+def bound_gap(objective: Packed, point: Point, predicted: float) -> Bound:
+    """Bound the gap as `duality` does, with every entry that may move in the block.
+
+    No pass is needed to measure the move. A step of length v in the Hessian's norm changes no
+    probability by more than a share v / sqrt(floor), nor any gradient by more than v sqrt(H_jj).
+    """
+    backend, xp, penalty, theta = (
+        objective.backend,
+        objective.backend.xp,
+        objective.penalty,
+        point.theta,
+    )
+    floor = _FLOOR * max(predicted, _LEAST_PREDICTED * point.value) + 1e-300
+    matrix, pull, active = objective.hessian(theta, floor), point.gradient, None
+    if not penalty.smooth:
+        pull, lengths = (
+            penalty.min_norm_subgradient(theta, pull),
+            xp.sqrt(xp.linalg.diagonal(matrix)),
+        )
+        active, _, _ = penalty.active_set(theta, pull)
+        matrix = on_active_set(backend, matrix, active)
+    triangle = factor_from_below(backend, matrix, _WELL_CONDITIONED)
+    if triangle is None:
+        return Bound()
+    whitened = triangle.forward(xp.reshape(pull, (1, -1)))
+    length = sqrt(backend.read(backend.dot(whitened, whitened))[0])
+    gap = duality.gap_by_move(length, length / sqrt(floor)) + rounding_of(objective, point.value)
+    if active is not None:
+        error = (length + duality.gradient_error(objective)) * lengths
+        violation = xp.where(active, 0.0, duality.violations(penalty, theta, point.gradient, error))
+        gap += backend.read(duality.gap_by_penalty(penalty, point, violation))[0]
+    return Bound(gap if gap < inf else inf, reach=0.5 * length)
+
+
+class _PlainNewton(Descent):
+    """Steps until the gap is proven. Any other end counts as a stall."""
+
+    def __init__(self, objective: Packed, point: Point, criteria: StoppingCriteria) -> None:
+        super().__init__(point, criteria)
+        self.objective, self.bound, self.last = objective, Bound(), inf
+        self._rebuild()
+
+    def _rebuild(self) -> Next:
+        self.model, self.fresh = _Model(self.objective, self.point.theta), True
+        return Next.PROPOSE_AGAIN
+
+    def propose(self) -> Step:
+        return self.model.step(self.point)
+
+    def decide(self, step: Step) -> Stop | Next:
+        criteria, value, predicted = self.criteria, self.point.value, step.predicted
+        gap = criteria.gap(value)
+        wanted = min(gap if criteria.rough else gap / _SLACK, criteria.polish * value)
         # An earlier point's Hessian serves while two more steps at its rate would be enough.
-        serves = predicted < last and predicted * (predicted / last) ** 2 < 0.01 * wanted
-        if not (fresh or serves):
-            model, fresh = _Model(objective, point.theta), True
-            continue
-        near = predicted <= wanted
-        if near and (goal.rough or model.bound(point) <= goal.gap(point.value)):
-            if predicted < INVISIBLE * point.value:
-                point.theta = objective.penalty.clip(point.theta + step.direction)
-            return Result(point, Stop.CONVERGED, values or [point.value], predicted)
-        spent = goal.is_spent(len(values), point.value) or len(values) >= most_steps
-        if spent or predicted < 1e-26 * point.value:
-            break
-        if (after := search(objective, point, step, extend=fresh)) is None:
-            break
-        point, fresh, last = after, False, predicted
-        values.append(point.value)
-        if goal.report:
-            goal.report(point.value, predicted)
-        if not smooth and predicted > 1e-5 * point.value:  # solving twice would cost more
-            model, fresh = _Model(objective, point.theta), True
-    return Result(point, Stop.STALLED, values)
+        serves = (
+            predicted < self.last
+            and predicted * (predicted / self.last) ** 2 < _WELL_WITHIN * wanted
+        )
+        if not (self.fresh or serves):
+            return self._rebuild()
+        if predicted <= wanted:
+            self.bound = (
+                self.bound if criteria.rough else bound_gap(self.objective, self.point, predicted)
+            )
+            if criteria.rough or self.bound.gap <= gap:
+                return Stop.CONVERGED
+        most_steps = _MOST_STEPS if self.objective.penalty.smooth else _MOST_LASSO_STEPS
+        spent = self.out_of_steps or len(self.values) >= most_steps
+        return (
+            Next.TAKE if not spent and _LEAST_PREDICTED * value < predicted < inf else Stop.STALLED
+        )
+
+    def search(self, step: Step) -> Point | None:
+        return search(self.objective, self.point, step, extend=self.fresh)
+
+    def moved(self, before: Point, step: Step) -> Next:
+        self.fresh, self.last = False, step.predicted
+        far = not self.objective.penalty.smooth and step.predicted > _FAR * self.point.value
+        return self._rebuild() if far else Next.PROPOSE_AGAIN
+
+    def finish(self, stop: Stop, step: Step) -> Result:
+        point = self.point
+        _log.debug("solver: plain Newton: %s after %d steps", stop.name, len(self.values))
+        if stop is not Stop.CONVERGED:
+            return Result(point, stop, self.values)
+        if step.predicted < INVISIBLE * point.value:
+            point.theta = self.objective.penalty.clip(point.theta + step.direction)
+        return Result(point, stop, self.values or [point.value], self.bound)
 
 
 def minimise(
-    objective: Objective, point: Point, goal: Goal, heirloom: Heirloom | None = None
+    objective: Objective, point: Point, criteria: StoppingCriteria, start: WarmStart | None = None
 ) -> Result:
     """Like `newton.minimise`, but with plain steps first if the problem is small."""
     packed = packed_if_small(objective)
     if not isinstance(packed, Packed):
-        return newton.minimise(objective, point, goal, heirloom)
+        return newton.minimise(objective, point, criteria, start)
     if not objective.source.is_float64:
         point = packed.evaluate(point.theta)  # without float32's rounding
-    first = _descend(packed, point, goal)
-    return first.or_else(lambda point, rest: newton.minimise(packed, point, rest), goal)
+    first = _PlainNewton(packed, point, criteria).run()
+    return first.or_else(
+        lambda point, rest: newton.minimise(packed.unpacked, point, rest), criteria
+    )

@@ -1,14 +1,9 @@
-"""L-BFGS steps that start from a model of the Hessian, and mend its errors as they go."""
+"""L-BFGS, which corrects a model of the Hessian, its preconditioner, by what recent steps show."""
 
 from collections.abc import Callable
-from math import inf
 
 from logitfit.backends import Array
-from logitfit.objective import Objective, Point
-from logitfit.objective.hessians import Diagonal, Hessian
-from logitfit.penalty import clip
-from logitfit.solvers.certificate import ridge_bound
-from logitfit.solvers.line_search import Step
+from logitfit.objective import Objective
 
 _MEMORY = 10
 
@@ -71,53 +66,3 @@ class Memory:
         return plain, xp.reshape(
             rest + ((self.curvatures[:used] * shares - y @ rest) @ r_inverse) @ s, shape
         )
-
-
-def _ridge_bound(objective: Objective, hessian: Hessian, steepest: Array) -> list[Array]:
-    """Return the ridge's bound, if there is one. `steepest` is in centred coordinates."""
-    means = None if hessian.means is hessian.centre else hessian.means - hessian.centre
-    return ridge_bound(objective, steepest, means, hessian.totals)
-
-
-def propose(
-    objective: Objective, hessian: Hessian, memory: Memory, point: Point, *, bounded: bool
-) -> Step:
-    """Return the step to the least point of the model of a smooth objective."""
-    backend, gradient = objective.backend, point.gradient
-    plain, mended = memory.solve(hessian.solve, gradient)
-    bound = _ridge_bound(objective, hessian, hessian.centred(gradient)) if bounded else []
-    scalars = backend.read(backend.dot(gradient, plain), backend.dot(gradient, mended), *bound)
-    by_plain, by_mended, bound_value = [*scalars, inf][:3]
-    if not by_mended > 0:
-        mended, by_mended = plain, by_plain
-    return Step(-mended, -by_mended, 0.5 * max(by_plain, by_mended), bound_value, plain=plain)
-
-
-def propose_on_face(objective: Objective, hessian: Diagonal, memory: Memory, point: Point) -> Step:
-    """Return a step for a lasso term or bounds. The memory is in centred coordinates.
-
-    Entries that a plain diagonal step would carry to zero or to a bound go there. The others take
-    the L-BFGS step, cut off where the penalty stops being smooth.
-    """
-    backend, xp, penalty = objective.backend, objective.backend.xp, objective.penalty
-    gradient = hessian.centred(point.gradient)
-    steepest = penalty.steepest(point.theta, gradient)
-    movable, low, high = penalty.face(point.theta, steepest)
-    low, high = low - point.theta, high - point.theta
-    wished = -steepest / hessian.diagonal
-    plain = clip(backend, wished, low, high)
-    steps = [plain]
-    if memory.count:
-        free = xp.astype(movable & (plain == wished), xp.float64)
-        inverse = free / hessian.diagonal
-        mended = plain - free * (plain + memory.solve(lambda v: v * inverse, steepest * free)[1])
-        # Cutting off can turn a step uphill. A shorter one is cut less.
-        steps = [clip(backend, mended, low, high), clip(backend, 0.25 * mended, low, high), plain]
-    slopes = [backend.dot(vector, step) for step in steps for vector in (steepest, gradient)]
-    scalars = [*backend.read(*slopes, *_ridge_bound(objective, hessian, steepest)), inf]
-    totals, smooth = scalars[0 : len(slopes) : 2], scalars[1 : len(slopes) : 2]
-    first = next((i for i, slope in enumerate(totals) if slope < 0.01 * totals[-1]), -1)
-    direction, predicted = hessian.uncentred(steps[first]), -0.5 * min(totals)
-    return Step(
-        direction, totals[first], predicted, scalars[len(slopes)], totals[first] - smooth[first]
-    )

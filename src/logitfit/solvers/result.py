@@ -7,8 +7,9 @@ from math import inf, isfinite
 
 from logitfit.backends import Array
 from logitfit.data.columns import check_finite
+from logitfit.hessian.policy import WarmStart
 from logitfit.objective import Objective, Point
-from logitfit.objective.hessians import Hessian
+from logitfit.solvers.duality import Bound
 
 PROMISED_GAP = 1e-6  # relative to F
 PROMISED_ABSOLUTE_GAP = 0.01  # for float64 data
@@ -19,13 +20,14 @@ class Stop(Enum):
 
     CONVERGED = auto()
     MAX_ITER = auto()
-    STALLED = auto()  # rounding prevents progress, short of the goal
+    STALLED = auto()  # rounding prevents progress, short of the gap that was asked for
     SEPARATED = auto()  # there is no minimum
+    INTERRUPTED = auto()  # by `still_wanted`
     DIVERGED = auto()  # the learning rate is too large
 
 
 @dataclass(frozen=True, slots=True)
-class Goal:
+class StoppingCriteria:
     """When to stop. Gaps are F - F*, with weights that have mean 1."""
 
     relative: float = PROMISED_GAP
@@ -36,13 +38,15 @@ class Goal:
     reduction: float = 0.0  # a rough solve may stop at this share of its first predicted gap
     floor: float = 0.0  # give up, as if out of steps, once F is below this
     report: Callable[[float, float], None] | None = None  # told F and the predicted gap
+    # Asked at a point that is nearly optimal, before many steps that only serve the proof.
+    still_wanted: Callable[[Point], bool] | None = None
 
     def gap(self, value: float) -> float:
         """Return the gap that is asked for."""
         return min(self.relative * value, self.absolute)
 
-    def after(self, values: list[float]) -> "Goal":
-        """Return the goal for the steps that are left, after one for each of these values."""
+    def after(self, values: list[float]) -> "StoppingCriteria":
+        """Return the criteria for the steps that are left, after one for each of these values."""
         return replace(self, max_iter=self.max_iter - len(values))
 
     def is_spent(self, steps: int, value: float) -> bool:
@@ -55,15 +59,6 @@ class Goal:
 
 
 @dataclass(frozen=True, slots=True)
-class Heirloom:
-    """A Hessian that one solve leaves to the next: on more rows, or with another penalty."""
-
-    hessian: Hessian
-    doubt: float  # the factor by which it may understate the gap
-    only_a_guide: bool = False  # it may say which rows matter, but is too poor to step with
-
-
-@dataclass(frozen=True, slots=True)
 class WorkingSet:
     """A copy of some columns, which a solve with the next penalty may be able to use again."""
 
@@ -71,7 +66,7 @@ class WorkingSet:
     entries: Array  # the indices of their parameters, and of the intercept
     objective: Objective
     rounded: bool  # from float64 to float32
-    heirloom: Heirloom | None = None
+    warm_start: WarmStart | None = None
 
 
 @dataclass(slots=True)
@@ -81,21 +76,23 @@ class Result:
     point: Point
     stop: Stop
     values: list[float] = field(default_factory=list)  # F after each iteration
-    gap: float = inf  # as last predicted
+    bound: Bound = field(default_factory=Bound)  # on the gap at the point
     separating: Array | None = None  # a mask of the columns responsible
-    heirloom: Heirloom | WorkingSet | None = None
+    warm_start: WarmStart | WorkingSet | None = None
 
     def after(self, values: list[float]) -> "Result":
         """Return the result with the values of earlier iterations before its own."""
         return replace(self, values=values + self.values)
 
-    def or_else(self, go_on: Callable[[Point, Goal], "Result"], goal: Goal) -> "Result":
+    def or_else(
+        self, go_on: Callable[[Point, StoppingCriteria], "Result"], criteria: StoppingCriteria
+    ) -> "Result":
         """Return the result if it is the optimum, or else go on from it with the steps left."""
         if self.stop is Stop.CONVERGED:
             return self
-        result = go_on(self.point, goal.after(self.values)).after(self.values)
+        result = go_on(self.point, criteria.after(self.values)).after(self.values)
         # Taking no step gives a value too.
-        return replace(result, values=result.values[: goal.max_iter])
+        return replace(result, values=result.values[: criteria.max_iter])
 
 
 def first_point(objective: Objective, theta: Array) -> Point:

@@ -1,21 +1,25 @@
 """Solves a lasso on the few columns that matter, adding those that violate optimality."""
 
+import logging
 from dataclasses import replace
 from math import inf
 
 from logitfit.backends import Array, Backend
+from logitfit.hessian.options import first_option
+from logitfit.hessian.policy import WarmStart
 from logitfit.objective import Objective, Point
-from logitfit.objective.joint import Joint
-from logitfit.solvers import plain_newton, subset
-from logitfit.solvers.ladder import first_rung
-from logitfit.solvers.result import Goal, Heirloom, Result, Stop, WorkingSet, better_of
+from logitfit.solvers import duality, plain_newton, subset
+from logitfit.solvers.result import Result, Stop, StoppingCriteria, WorkingSet, better_of
+
+_log = logging.getLogger(__name__)
 
 _FEWEST_COLUMNS = 100
+_ROUGH_REDUCTION = 0.02  # of the gap, on a set that is far from having all that want to enter
 _MOST_ROUGH_SETS = 30
 _LARGEST_SHARE = 0.6  # of the columns
 
 
-def pulls(objective: Objective, point: Point) -> Array:
+def kkt_violation(objective: Objective, point: Point) -> Array:
     """Return by how much each column's gradient exceeds what the penalty holds at zero."""
     xp, gradient = objective.backend.xp, point.gradient
     if objective.intercept:
@@ -30,8 +34,8 @@ def _cheap_on_all_columns(objective: Objective) -> bool:
     """Say whether a step's time goes on reading the rows, which fewer columns would not spare."""
     if objective.source.layout.n_columns < 2 * _FEWEST_COLUMNS:
         return True
-    rung = first_rung(objective)
-    return rung.kind is Joint and rung.build + rung.step < 6 * objective.pass_seconds()
+    option = first_option(objective)
+    return option.is_full and option.build + option.step < 6 * objective.pass_seconds()
 
 
 def _size(n_columns: int, n_kept: int, n_wanting: int) -> tuple[int, bool]:
@@ -51,70 +55,114 @@ def _counts(backend: Backend, pull: Array, kept: Array, inside: Array) -> list[i
     return [int(count) for count in backend.read(*map(backend.total, masks))]
 
 
+def screened(objective: Objective, result: Result) -> Array:
+    """Return by how much each column outside a result's set may violate the KKT conditions.
+
+    Where that is nowhere positive, the result's bound holds for all columns: its proof changes a
+    column's gradient by at most its reach times the column's length. This is gap-safe screening.
+    """
+    assert isinstance(result.warm_start, WorkingSet)
+    backend, xp, point = objective.backend, objective.backend.xp, result.point
+    if not result.bound.gap < inf:
+        return xp.where(result.warm_start.chosen, 0.0, kkt_violation(objective, point))
+    lengths = objective.source.column_lengths(backend)
+    if objective.anchor is not None:
+        lengths = lengths + xp.abs(objective.anchor) * objective.source.layout.n_rows**0.5
+    error = (result.bound.reach + duality.gradient_error(objective)) * lengths
+    error = objective.join(error, backend.full(1, 0))
+    violation = duality.violations(objective.penalty, point.theta, point.gradient, error)
+    return xp.where(
+        result.warm_start.chosen, 0.0, objective.coefficients(xp.max(violation, axis=0))
+    )
+
+
+class _Lookout:
+    """Says whether no column outside a set wants to enter, at a point of the set's own."""
+
+    point: Point  # on all columns
+
+    def __init__(self, objective: Objective, current: WorkingSet) -> None:
+        self.objective, self.entries, self.chosen = objective, current.entries, current.chosen
+
+    def __call__(self, inner: Point) -> bool:
+        objective = self.objective
+        self.point = objective.evaluate(objective.widen(inner.theta, self.entries))
+        return not objective.backend.xp.any(
+            (kkt_violation(objective, self.point) > 0) & ~self.chosen
+        )
+
+
 def minimise(
     objective: Objective,
     point: Point,
-    goal: Goal,
-    earlier: Heirloom | WorkingSet | None,
+    criteria: StoppingCriteria,
+    earlier: WarmStart | WorkingSet | None,
     guess: Array | None,
 ) -> Result:
     """Minimise from an evaluated point. Each working set counts as one iteration."""
-    backend, n_columns = objective.backend, objective.source.layout.n_columns
+    backend, xp, n_columns = (
+        objective.backend,
+        objective.backend.xp,
+        objective.source.layout.n_columns,
+    )
     values: list[float] = []
-    result: Result | None = None
-    heirloom = earlier if isinstance(earlier, Heirloom) else None
+    start = earlier if isinstance(earlier, WarmStart) else None
     current = earlier if isinstance(earlier, WorkingSet) else None
-    rough, rounded = True, subset.may_round(objective, point, goal, current)
+    rough, rounded = True, subset.may_round(objective, point, criteria, current)
+    doubtful = None  # how far columns outside the set may violate optimality, by the last proof
     while True:
-        pull, kept = pulls(objective, point), _non_zero(objective, point)
+        pull, kept = kkt_violation(objective, point), _non_zero(objective, point)
+        pull = pull if doubtful is None else xp.where(doubtful > 0, doubtful, pull)
         inside = kept if current is None else current.chosen
         # Once the sets are solved exactly they only grow, so that they cannot cycle.
         kept = kept if rough else inside
         n_kept, n_wanting, n_outside = _counts(backend, pull, kept, inside)
-        if result is not None and not rough and (goal.rough or not n_wanting):
-            return replace(result, values=values)
-        if goal.is_spent(len(values), point.value):
+        if criteria.is_spent(len(values), point.value):
             return Result(point, Stop.MAX_ITER, values)
         size, far = _size(n_columns, n_kept, n_wanting)
         if size > _LARGEST_SHARE * n_columns or _cheap_on_all_columns(objective):
+            _log.debug("route: a lasso on all %d columns", n_columns)
             point = better_of(objective, point, guess)
-            result = plain_newton.minimise(objective, point, goal.after(values), heirloom)
-            return result.after(values)
-        rough = rough and far and len(values) < _MOST_ROUGH_SETS
-        if current is None or n_outside or current.rounded != rounded:
-            current = result = None  # so that the old copy of columns can go first
-            current = subset.choose(
-                objective, backend.xp.where(kept, inf, pull), size, rounded=rounded
+            return plain_newton.minimise(objective, point, criteria.after(values), start).after(
+                values
             )
-        inner = replace(goal, rough=True, reduction=0.02) if rough else goal
-        result = subset.minimise(objective, current, point, inner, guess)
-        result = subset.confirmed(objective, result, objective.evaluate(result.point.theta), goal)
-        if result is None:
-            rounded = False
+        rough = rough and far and len(values) < _MOST_ROUGH_SETS
+        if current is None or n_outside or (current.rounded and not rounded):
+            current = result = None  # so that the old copy of columns can go first
+            current = subset.choose(objective, xp.where(kept, inf, pull), size, rounded=rounded)
+            _log.debug(
+                "route: a working set of %d columns%s", size, " in float32" * current.rounded
+            )
+        inner = replace(criteria, rough=True, reduction=_ROUGH_REDUCTION) if rough else criteria
+        lookout = _Lookout(objective, current)
+        result = subset.minimise(
+            objective, current, point, replace(inner, still_wanted=lookout), guess
+        )
+        interrupted = result.stop is Stop.INTERRUPTED
+        true = lookout.point if interrupted else objective.evaluate(result.point.theta)
+        if (result := subset.confirmed(objective, result, true, criteria)) is None:
+            point, rounded = true if true.value < point.value else point, False
             continue
-        assert isinstance(result.heirloom, WorkingSet)
-        point, current, heirloom, guess = result.point, result.heirloom, None, None
+        assert isinstance(result.warm_start, WorkingSet)
+        point, current, start, guess = result.point, result.warm_start, None, None
         values += result.values
+        if rough or interrupted:
+            continue
+        if criteria.rough or not xp.any((doubtful := screened(objective, result)) > 0):
+            return replace(result, values=values)
 
 
 def for_run(
-    objective: Objective, point: Point, goal: Goal, current: WorkingSet
+    objective: Objective, point: Point, criteria: StoppingCriteria, current: WorkingSet
 ) -> WorkingSet | None:
     """Return a set that should serve until the penalty has weakened to this objective's."""
     backend, n_columns = objective.backend, objective.source.layout.n_columns
-    pull, kept = pulls(objective, point), _non_zero(objective, point)
+    pull, kept = kkt_violation(objective, point), _non_zero(objective, point)
     n_kept, n_wanting, n_outside = _counts(backend, pull, kept, current.chosen)
-    rounded = subset.may_round(objective, point, goal, current)
-    if not n_outside and rounded == current.rounded:
+    rounded = subset.may_round(objective, point, criteria, current)
+    if not n_outside and (rounded or not current.rounded):
         return current
     size = n_kept + n_wanting + n_kept // 8 + 30
     if size > _LARGEST_SHARE * n_columns:
         return None
     return subset.choose(objective, backend.xp.where(kept, inf, pull), size, rounded=rounded)
-
-
-def is_optimal(objective: Objective, result: Result) -> bool:
-    """Say whether a confirmed result converged, and no column outside its set wants to enter."""
-    assert isinstance(result.heirloom, WorkingSet)
-    wanting = (pulls(objective, result.point) > 0) & ~result.heirloom.chosen
-    return result.stop is Stop.CONVERGED and not objective.backend.xp.any(wanting)

@@ -7,7 +7,7 @@ from logitfit.data import Block, Pass, Results
 from logitfit.data.sampling import draw, importance_of
 from logitfit.losses import Loss, weighted
 from logitfit.objective.chain_rule import Affine, Objective
-from logitfit.objective.curvature import weighted_curvature
+from logitfit.objective.curvature import weighted_curvature, weighted_factors
 
 
 def _leverages(xp: Namespace, curvature: Array, *probed: Array) -> Array:
@@ -22,11 +22,6 @@ def _importance(
     """Give curvature and leverage equal shares."""
     share = xp.astype(curvature, xp.float64) * (total_leverage / (total + TINY))
     return importance_of(xp, leverage, share)
-
-
-def _weighted_factors(loss: Loss, margins: Array, weights: Array | None) -> Array:
-    factors = loss.hessian_factors(margins)
-    return factors if weights is None else factors * loss.backend.xp.sqrt(weights)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +40,9 @@ class GramPass(Pass):
     dtype: DType
     fraction: float = 1.0
     mean_leverage: float = 0.0
+    columns: Array | None = None  # the only ones that the matrix has
+    floor: float | None = None  # at which the curvature is discounted
+    basis: Array | None = None  # by which the centred rows are multiplied
 
     def _measure(self, block: Block) -> tuple[Array, Array, Array | None]:
         """Return the margins, and each class's curvature and leverage, from one product."""
@@ -67,9 +65,12 @@ class GramPass(Pass):
 
     def _gram(self, block: Block, rows: Array | None, factors: Array) -> Results:
         backend, xp = self.loss.backend, self.loss.backend.xp
-        X = block.X if rows is None else block.X.take_rows(rows)
-        square, sides = X.gram(xp.astype(factors, self.dtype, copy=False), self.centre)
-        return square, sides, backend.gram(xp.astype(factors, xp.float64, copy=False).T)
+        corner = backend.gram(xp.astype(factors, xp.float64, copy=False).T)
+        if not self.centre.shape[0]:
+            return corner[:0, :0], corner[:0, :], corner
+        X = block.X if self.columns is None else block.X.take_columns(self.columns)
+        X = X if rows is None else X.take_rows(rows)
+        return *X.gram(xp.astype(factors, self.dtype, copy=False), self.centre, self.basis), corner
 
     def _weighted_gram(self, block: Block, weights: Array, leverage: Array | None) -> Results:
         xp, rows = self.loss.backend.xp, None
@@ -98,7 +99,8 @@ class FullGram(GramPass):
         backend, loss = self.loss.backend, self.loss
         if self.fraction == 1:
             block = block.load() if block.X.entries <= backend.costs.block_bytes // 4 else block
-            factors = self.affine.of_margins(_weighted_factors, loss, block, block.weights)
+            rest = block.weights, self.floor
+            factors = self.affine.of_margins(weighted_factors, loss, block, *rest)
             return self._gram(block, None, factors)
         return self._gram(block, *self._sampled_factors(block))
 
@@ -111,7 +113,7 @@ class FullGram(GramPass):
         rows, stands_for = self._draw(block, backend.class_sums(curvature)[0, :], leverages)
         weights = None if block.weights is None else xp.take(block.weights, rows)
         margins = xp.take(margins, rows, axis=1)
-        return rows, loss.fuse(_weighted_factors)(margins, weighted(stands_for, weights))
+        return rows, loss.fuse(weighted_factors)(margins, weighted(stands_for, weights))
 
 
 class ResidualGram(GramPass):

@@ -75,7 +75,7 @@ class Penalty:
         lower, upper = self.bounds
         return xp.where(theta < upper, rising, inf), xp.where(theta > lower, falling, inf)
 
-    def steepest(self, theta: Array, gradient: Array) -> Array:
+    def min_norm_subgradient(self, theta: Array, gradient: Array) -> Array:
         """Return the shortest subgradient. It is zero exactly at the optimum."""
         if self.lasso is None:
             return gradient
@@ -83,18 +83,18 @@ class Penalty:
         rising, falling = self.slopes(theta, gradient)
         return xp.minimum(rising, 0.0) - xp.minimum(falling, 0.0)
 
-    def face(self, theta: Array, steepest: Array) -> tuple[Array, Array, Array]:
+    def active_set(self, theta: Array, subgradient: Array) -> tuple[Array, Array, Array]:
         """Return which entries may move, and the box around them in which the penalty is smooth."""
         xp = self.backend.xp
         assert self.lasso is not None
-        side = xp.where(theta == 0, -steepest, theta)
+        side = xp.where(theta == 0, -subgradient, theta)
         kinked = self.lasso > 0
         zeros = xp.zeros_like(theta)
         low = xp.where(kinked & (side >= 0), zeros, -inf)
         high = xp.where(kinked & (side <= 0), zeros, inf)
         if self.bounds is not None:
             low, high = xp.maximum(low, self.bounds[0]), xp.minimum(high, self.bounds[1])
-        return ((theta > low) & (theta < high)) | (steepest != 0), low, high
+        return ((theta > low) & (theta < high)) | (subgradient != 0), low, high
 
     def best_shift(self, theta: Array) -> Array:
         """Return the number c for each column that minimises the penalty of theta - c.

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from logitfit.backends import Array, Backend
 from logitfit.data import Block, Pass, Results
 from logitfit.data.columns import weights_row
+from logitfit.hessian.base import Precision, Request
+from logitfit.hessian.full import FullHessian
+from logitfit.hessian.gram import ResidualGram
 from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective
-from logitfit.objective.gram import ResidualGram
-from logitfit.objective.hessians import Request
-from logitfit.objective.joint import Joint
 
 # Columns are collinear if, at unit variance, some combination of them has less variance than this.
 _COLLINEAR = 1e-12
@@ -27,12 +27,14 @@ class TooManyParametersError(ValueError):
     """A parameters x parameters matrix would not fit in memory."""
 
 
-def exact_hessian(objective: Objective, theta: Array, previous: Joint | None = None) -> Joint:
+def exact_hessian(
+    objective: Objective, theta: Array, previous: FullHessian | None = None
+) -> FullHessian:
     """Return the data's Hessian from all rows, in float64."""
     size = objective.shape[0] * objective.shape[1]
     if 8 * size**2 > objective.backend.costs.spare_bytes:
         raise TooManyParametersError(size)
-    return Joint(Request(objective, theta, 1.0, True, previous))
+    return FullHessian(Request(objective, theta, 1.0, Precision.FLOAT64, previous))
 
 
 def inverse_of(objective: Objective, matrix: Array) -> Array:
@@ -49,10 +51,12 @@ def inverse_of(objective: Objective, matrix: Array) -> Array:
     return (basis / spectrum) @ basis.T
 
 
-def score_products(hessian: Joint) -> Array:
+def score_products(hessian: FullHessian) -> Array:
     """Return sum_i s_i g_i g_i' for the rows' gradients g_i, in centred coordinates."""
     objective = hessian.objective
-    job = Request(objective, hessian.theta, 1.0, True).gram_pass(ResidualGram, hessian.centre)
+    job = Request(objective, hessian.theta, 1.0, Precision.FLOAT64).gram_pass(
+        ResidualGram, hessian.centre
+    )
     return hessian.in_parameters(*job.matrices(objective))
 
 
@@ -95,7 +99,7 @@ class _GroupSums(Pass):
         return (total + right[0] if len(right) == 1 else backend.add_rows(total, *right),)
 
 
-def cluster_products(hessian: Joint, groups: Array, n_groups: int) -> tuple[Array, int]:
+def cluster_products(hessian: FullHessian, groups: Array, n_groups: int) -> tuple[Array, int]:
     """Return sum_c g_c g_c' for the clusters' gradients, and how many clusters have weight."""
     objective, device = hessian.objective, hessian.objective.source.backend
     n_scores, width = objective.loss.n_scores, objective.source.layout.n_columns + 1

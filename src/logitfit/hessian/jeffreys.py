@@ -12,11 +12,11 @@ from math import inf
 
 from logitfit.backends import Array
 from logitfit.data import Block, Pass, Results
+from logitfit.hessian.cholesky import UnusableHessianError
+from logitfit.hessian.full import FullHessian
+from logitfit.hessian.information import exact_hessian
 from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective, Point
-from logitfit.objective.factor import UnusableHessianError
-from logitfit.objective.information import exact_hessian
-from logitfit.objective.joint import Joint
 
 
 @dataclass(slots=True)
@@ -24,7 +24,7 @@ class FirthPoint(Point):
     """A point, with the ordinary loss and its Hessian there."""
 
     loss: float
-    hessian: Joint
+    hessian: FullHessian
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,11 +11,12 @@ from logitfit.backends import TINY, Array, Backend
 from logitfit.data import Block, Pass, Results, Source
 from logitfit.data.columns import effective_rank, weights_row
 from logitfit.data.sampling import sample
+from logitfit.hessian.base import Request
+from logitfit.hessian.cholesky import Factor
+from logitfit.hessian.diagonal import Diagonal
 from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective
-from logitfit.objective.factor import Factor
-from logitfit.objective.hessians import Diagonal, Request
-from logitfit.penalty import Penalty
+from logitfit.penalties import Penalty
 
 RANK = 48
 SKETCH_ROWS = 16 * RANK
@@ -61,7 +62,7 @@ def _loadings(objective: Objective, theta: Array, centre: Array, scale: Array) -
     images, weight = sample(rows, SKETCH_ROWS, None).sum(job, backend, RANK)
     images = images / (weight + TINY)
     square = images @ directions.T
-    return Factor(backend, square, xp.linalg.diagonal(square), 1e-4).triangle.forward(images.T).T
+    return Factor.of(backend, square, xp.linalg.diagonal(square), 1e-4).triangle.forward(images.T).T
 
 
 class LowRank(Diagonal):
