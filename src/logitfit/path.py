@@ -76,7 +76,8 @@ class _Tracer:
     def _moved(self, last: _Solved, C: float) -> tuple[Objective, Point, StoppingCriteria]:
         penalty = self.problem.penalty(C, self.l1_ratio)
         objective, point = last.objective.with_penalty(penalty, last.result.point)
-        return objective, point, exact_criteria(self.problem, objective)
+        criteria = exact_criteria(self.problem, objective)
+        return objective, point, replace(criteria, on_path=True, kept=last.result.bound.kept)
 
     def solve(self, C: float) -> _Solved:
         if self.history:

@@ -201,12 +201,6 @@ class CupyBackend(Backend):
     def _invert_triangle(self, lower: Array) -> Array:
         return self.cupyx.scipy.linalg.solve_triangular(lower, self.eye(len(lower)), lower=True)
 
-    def class_totals(self, labels: Array, weights: Array | None, n_classes: int) -> Array:
-        if n_classes <= 16:  # atomic additions to so few totals would queue up
-            return super().class_totals(labels, weights, n_classes)
-        weights = None if weights is None else weights.astype(np.float64)
-        return self.cupy.bincount(labels, weights, n_classes).astype(np.float64)
-
     @property
     def sparse(self) -> Any:
         return self.cupyx.scipy.sparse

@@ -33,6 +33,7 @@ _CHEAP_BESIDE = 20  # if they cost this many times what it does.
 _MOST_INVESTED = 4  # times the steps so far, in a better option
 _WINDOW_FULL, _WINDOW_PARTIAL = 2, 10  # steps over which the rate of progress is measured
 _FASTEST, _SLOWEST, _UNSEEN = 1e-9, 0.98, 0.1  # limits on that rate, and on one not yet measured
+_GRAM_SHARE = 0.3  # of such a short time, that a Gram matrix may take on a device
 _WITH_BLOCK = 0.55  # the rate that is expected once stiff columns have their block
 
 
@@ -218,8 +219,12 @@ class HessianPolicy:
             cheap = self._build_seconds() < steps * option.step / _OUTDATED_PARTIAL
             return cheap and self.value > _OUTDATED_PARTIAL * value
         # Where the time goes on calls and not on rows, plain Newton is fastest until the end.
-        costs = objective.source.backend.costs
-        if option.build < option.step and costs.is_mostly_calls(objective.pass_seconds()):
+        device, seconds = objective.source.backend, objective.pass_seconds()
+        if device is not objective.backend:  # its passes are short, but a Gram matrix need not be
+            seconds += (
+                option.fraction * objective.source.layout.gram_seconds(device, 1) / _GRAM_SHARE
+            )
+        if option.build < option.step and device.costs.is_mostly_calls(seconds):
             return self.value > _OUTDATED_CHEAP * value
         return self.value > _OUTDATED_FULL * value and option.build < (1 + steps) * option.step
 

@@ -16,7 +16,7 @@ from enum import Enum, auto
 from math import inf, sqrt
 
 from logitfit.backends import TINY, Array, Backend
-from logitfit.data import Block, Pass, Results
+from logitfit.data import Block, Pass, Results, Source
 from logitfit.data.sampling import thinned
 from logitfit.hessian.base import Hessian, Precision, Request
 from logitfit.hessian.cholesky import UnusableHessianError
@@ -60,6 +60,19 @@ class Attempt:
     # mask of others that belong in the block, though they are held at zero or at a bound.
     sides: Array | None = None
     held: Array | None = None
+    # Whether to keep the Hessian for later points. The block then has all entries of its columns,
+    # and there must be two classes and no ridge.
+    lasting: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """A block's factored Hessian. Its curvature serves for a move from any point."""
+
+    source: Source
+    attempt: Attempt
+    block: ExactBlock
+    theta: Array  # where it was computed
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,11 +81,14 @@ class Bound:
 
     gap: float = inf
     obstacle: Obstacle = Obstacle.DISTANCE
-    # q changes the gradient of any column, seen or not, by at most this times its weighted length.
+    # q changes the gradient of any column, seen or not, by at most this times its weighted length
+    # in the rows that move: every `stride`-th.
     reach: float = inf
+    stride: int = 1
     in_float64: bool = True  # whether only that precision's rounding of the data is allowed for
     step_error: float = 0.0  # from rounding, in the Hessian's norm
-    violated: Array | None = None  # a mask of the entries outside the block that spoil the bound
+    violation: Array | None = None  # of the entries outside the block, if those spoil the bound
+    kept: Kept | None = None
 
 
 def gradient_error(objective: Objective, sortedness: float = 1.0) -> float:
@@ -117,82 +133,113 @@ def gap_by_move(length: float, share: float) -> float:
 
 
 def _moves_and_sizes(loss: Loss, margins: Array, changes: Array, *rest: Array) -> Results:
-    labels, weights, floor = rest
-    moves, shares = loss.discounted_move(margins, changes, weights, floor)
+    earlier, labels, weights, floor = rest
+    xp = loss.backend.xp
+    moves, shares = loss.discounted_move(
+        margins if earlier is None else earlier, changes, weights, floor
+    )
     _, residuals = loss.loss_and_residual(margins, labels, weights)
-    sizes = loss.backend.xp.abs(residuals)
-    return moves, shares, residuals, sizes * (sizes / (sizes + floor)) * (1.0 + sizes)
+    sizes = xp.abs(residuals)
+    results = moves, residuals, sizes * (sizes / (sizes + floor)) * (1.0 + sizes)
+    if earlier is None:
+        return shares, *results
+    growth = xp.exp(xp.abs(margins - earlier))  # bounds a probability there, over that here
+    return shares * growth, *results, growth, moves * changes * (growth - 1.0)
 
 
 @dataclass(frozen=True, slots=True)
 class _DualMove(Pass):
-    """The change in the gradient from p to q, and the largest share by which q differs from p.
+    """Measures the move from p to q. Its results are:
 
-    For the rounding errors, also sums of the residuals r: of r^2 and of the products of neighbours,
-    for the first score; and of x^2 r^2 (1 + |r|) / (|r| + floor), which exceed the discounted
-    Hessian's diagonal, and bound the sums of the gradient's squared terms.
-    """
+    - the largest share by which q differs from p, and the largest growth;
+    - the sums of r^2 and of the products of neighbouring r, for the first score's residuals r, and
+      what the growth adds to the move's squared length;
+    - the change in the gradient, by coefficient and by constant;
+    - the same sums of x^2 r^2 (1 + |r|) / (|r| + floor). They exceed the discounted Hessian's
+      diagonal, and bound the sums of the gradient's squared terms.
+
+    If the curvature is that of an earlier point, a row's growth is how much larger it may be.
+    """  # noqa: D400
 
     loss: Loss
-    stacked: Affine  # the point, and the step
+    stacked: Affine  # the point, the step, and any earlier point
     floor: float
 
     def on_block(self, block: Block) -> Results:
         loss, backend, xp, X = self.loss, self.loss.backend, self.loss.backend.xp, block.X
-        scores, n_scores = self.stacked.scores(block), self.loss.n_scores
-        margins, changes = block.with_offset(scores[:n_scores, :]), scores[n_scores:, :]
-        rest = block.labels, block.weights, self.floor
-        moves, shares, residuals, sizes = loss.fuse(_moves_and_sizes)(margins, changes, *rest)
-        largest = xp.astype(xp.max(shares)[None], xp.float64)
-        squares = X.apply(xp.square).transposed_times(sizes)
-        first = residuals[:1, :]
-        lags = [backend.product(first[:, :-1], other.T) for other in (first[:, :-1], first[:, 1:])]
-        lags = xp.astype(xp.concat(lags), xp.float64)
-        return (
-            largest,
-            lags,
-            X.transposed_times(moves),
-            backend.row_totals(moves),
-            squares,
-            backend.row_totals(sizes),
+        scores = xp.reshape(self.stacked.scores(block), (-1, loss.n_scores, block.n_rows))
+        margins, changes, *others = xp.unstack(scores)
+        earlier = block.with_offset(others[0]) if others else None
+        rest = earlier, block.labels, block.weights, self.floor
+        shares, moves, residuals, sizes, *growth = loss.fuse(_moves_and_sizes)(
+            block.with_offset(margins), changes, *rest
         )
+        first = residuals[:1, :]
+        maxima = [xp.max(values)[None] for values in (shares, *growth[:1])]
+        sums = [backend.product(first[:, :-1], v.T)[0, :] for v in (first[:, :-1], first[:, 1:])]
+        sums += [xp.sum(values)[None] for values in growth[1:]]
+        scalars = (
+            xp.astype(xp.concat(v) if len(v) > 1 else v[0], xp.float64) for v in (maxima, sums)
+        )
+        of_sizes = X.apply(xp.square).transposed_times(sizes), backend.row_totals(sizes)
+        return *scalars, X.transposed_times(moves), backend.row_totals(moves), *of_sizes
 
     def combine(self, backend: Backend, left: Results, right: Results) -> Results:
-        return backend.xp.maximum(left[0], right[0]), *Pass.combine(
-            self, backend, left[1:], right[1:]
-        )
+        sums = Pass.combine(self, backend, left[1:], right[1:])
+        return backend.xp.maximum(left[0], right[0]), *sums
+
+
+def _thinned(objective: Objective, attempt: Attempt) -> Objective:
+    if attempt.stride == 1:
+        return objective
+    return replace(objective, source=thinned(objective.source, attempt.stride)).with_rows_on_host()
 
 
 def bound_gap(objective: Objective, point: Point, attempt: Attempt, near: Hessian | None) -> Bound:
     """Bound the gap at a point, in two passes over some of the rows. `near` says where they lie."""
-    rows = replace(objective, source=thinned(objective.source, attempt.stride))
+    rows = _thinned(objective, attempt)
     request = Request(
         rows, point.theta, 1.0, attempt.precision, near, attempt.columns, attempt.floor
     )
     try:
-        block = ExactBlock(request, point, attempt.sides, attempt.held)
+        block = ExactBlock(request, point, None if attempt.lasting else attempt.sides, attempt.held)
     except UnusableHessianError:
         return Bound(obstacle=Obstacle.HESSIAN)
     if attempt.stride > 1 and block.any_collinear:
         return Bound()  # the other rows may tell those columns apart
-    return _Move(objective, rows, point, attempt, block).bound()
+    if not attempt.lasting:
+        return _Move((objective, rows), point, attempt, block).bound()
+    bound = _Move((objective, rows), point, attempt, block.at(objective, point)).bound()
+    return replace(bound, kept=Kept(objective.source, attempt, block, point.theta))
+
+
+def bound_gap_again(objective: Objective, point: Point, kept: Kept, wanted: float) -> Bound:
+    """Bound the gap with an earlier point's Hessian, in one pass over the same rows."""
+    attempt, block = replace(kept.attempt, wanted=wanted), kept.block.at(objective, point)
+    move = _Move((objective, _thinned(objective, attempt)), point, attempt, block, kept.theta)
+    return replace(move.bound(), kept=kept)
 
 
 class _Move:
     """The move from p to q, as measured, with what rounding may have done to each of its parts."""
 
     def __init__(
-        self, whole: Objective, rows: Objective, point: Point, attempt: Attempt, block: ExactBlock
+        self,
+        objectives: tuple[Objective, Objective],
+        point: Point,
+        attempt: Attempt,
+        block: ExactBlock,
+        earlier: Array | None = None,
     ) -> None:
-        backend, xp, theta = rows.backend, rows.backend.xp, point.theta
+        """The objectives are those of all rows, and of the rows that move."""
+        (whole, rows), theta = objectives, point.theta
+        backend, xp = rows.backend, rows.backend.xp
         self.rows, self.point, self.attempt, self.block = rows, point, attempt, block
         step = -block.solve(block.pull[None, ...])[0, ...]
-        job = _DualMove(
-            rows.loss, rows.affine(xp.concat([theta, block.widened(step)])), attempt.floor
-        )
-        largest, lags, by_coef, by_constant, of_coef, of_constant = rows.sum(
-            job, 2 * theta.shape[0]
-        )
+        stacked = xp.concat([theta, block.widened(step), *([] if earlier is None else [earlier])])
+        job = _DualMove(rows.loss, rows.affine(stacked), attempt.floor)
+        maxima, sums, by_coef, by_constant, of_coef, of_constant = rows.sum(job, stacked.shape[0])
+        self.growth, added = (1.0, 0.0) if earlier is None else backend.read(maxima[1], sums[2])
         change = rows.pull_back(by_coef, by_constant)
         self.gradient = point.gradient + change
         lengths = xp.sqrt(xp.concat([of_coef, of_constant[:, None]], axis=1))
@@ -206,10 +253,10 @@ class _Move:
         )
         solved, terms = block.solve(left), theta * self.lengths
         self.share, squared, neighbouring, *energies = backend.read(
-            largest[0],
-            lags[0, 0],
-            lags[1, 0],
-            backend.dot(step, curved),
+            maxima[0],
+            sums[0],
+            sums[1],
+            backend.dot(step, curved) + added,
             backend.dot(left[0, ...], solved[0, ...]),
             backend.dot(left[1:, ...], solved[1:, ...]) / (left.shape[0] - 1),
             backend.dot(terms, terms),
@@ -222,8 +269,8 @@ class _Move:
         self.by_gradient = self.unit * by_gradient
 
     def _of_move(self, step_error: float) -> float:
-        share = self.share + step_error / sqrt(self.attempt.floor)
-        return gap_by_move(self.length + step_error, share)
+        share = self.share + self.growth * step_error / sqrt(self.attempt.floor)
+        return gap_by_move(self.length + self.growth**0.5 * step_error, share)
 
     def _violation(self, error: float) -> Array:
         """Return the violations outside the block, for an error relative to a column's length."""
@@ -243,7 +290,7 @@ class _Move:
             self.point.theta.shape[0] > 1,
         )
         if has_outside or has_shifts:
-            violation = self._violation(step_error + unit)
+            violation = self._violation(self.growth**0.5 * step_error + unit)
             if has_shifts and block.hessian is not None:
                 violation = violation + block.widened(block.shift_slopes)
             gap += backend.read(gap_by_penalty(self.rows.penalty, self.point, violation))[0]
@@ -257,6 +304,7 @@ class _Move:
             self._gap(error, self.unit),
             Obstacle.DISTANCE,
             reach,
+            self.attempt.stride,
             self.rows.source.is_float64,
             error,
         )
@@ -266,6 +314,6 @@ class _Move:
             return replace(bound, obstacle=Obstacle.HESSIAN)
         if self._gap(0.0, 0.0) <= wanted:
             bound = replace(bound, obstacle=Obstacle.GRADIENT)
-        if self.attempt.sides is not None and self._of_move(error) <= wanted:
-            bound = replace(bound, violated=self._violation(error + self.unit) > 0)
+        if self._of_move(error) <= wanted:
+            bound = replace(bound, violation=self._violation(self.growth**0.5 * error + self.unit))
         return bound

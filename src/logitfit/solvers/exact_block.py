@@ -3,11 +3,13 @@
 In the block, the lasso term and the bounds are replaced by a tangent, which can only lower F*.
 """
 
+from copy import copy
+
 from logitfit.backends import Array
 from logitfit.hessian.base import Request
 from logitfit.hessian.cholesky import UnusableHessianError
 from logitfit.hessian.whitened import WhitenedHessian, full_hessian
-from logitfit.objective import Point
+from logitfit.objective import Objective, Point
 from logitfit.penalties import clip
 
 _ROUNDING_DRAWS = 4  # by which the effect of the gradient's rounding on the step is measured
@@ -46,6 +48,12 @@ class ExactBlock:
             self.shift_slopes = self._in_every_class() * xp.abs(
                 xp.mean(penalty.gradient(theta) + tangents, axis=0)
             )
+
+    def at(self, objective: Objective, point: Point) -> "ExactBlock":
+        """Return a block of all its columns' entries for another point and lasso term."""
+        block = copy(self)
+        block.pull = self.own(objective.penalty.min_norm_subgradient(point.theta, point.gradient))
+        return block
 
     def own(self, values: Array) -> Array:
         """Return the part of (..., width) that belongs to the block's columns."""

@@ -21,7 +21,7 @@ from logitfit.solvers.line_search import (
 )
 from logitfit.solvers.result import Result, Stop, StoppingCriteria
 from logitfit.solvers.separation_watch import SeparationWatch
-from logitfit.solvers.stopping import Evidence, Plan, Verdict
+from logitfit.solvers.stopping import Plan, Verdict
 
 _log = logging.getLogger(__name__)
 
@@ -58,7 +58,10 @@ class _Newton(Descent):
         self.policy = HessianPolicy(objective, point, start)
         self.in_float64 = objective.source.is_float64  # as the point was evaluated
         self.directions, self.watch = Directions(objective), SeparationWatch(objective)
-        self.evidence, self.check = Evidence(), criteria.still_wanted
+        self.evidence, self.check = (
+            stopping.first_evidence(objective, criteria),
+            criteria.still_wanted,
+        )
         self.target = (
             _FIRST_TARGET  # the predicted gap at which a proof is due, over the one wanted
         )

@@ -15,7 +15,7 @@ from logitfit.objective import Objective, Point
 from logitfit.objective.packed import Packed, packed_if_small
 from logitfit.solvers import active_set, duality, newton
 from logitfit.solvers.descent import Descent, Next
-from logitfit.solvers.duality import Bound
+from logitfit.solvers.duality import Bound, Obstacle
 from logitfit.solvers.line_search import INVISIBLE, Step, rounding_of, search
 from logitfit.solvers.result import Result, Stop, StoppingCriteria
 
@@ -99,7 +99,7 @@ def bound_gap(objective: Packed, point: Point, predicted: float) -> Bound:
         matrix = on_active_set(backend, matrix, active)
     triangle = factor_from_below(backend, matrix, _WELL_CONDITIONED)
     if triangle is None:
-        return Bound()
+        return Bound(obstacle=Obstacle.HESSIAN)
     whitened = triangle.forward(xp.reshape(pull, (1, -1)))
     length = sqrt(backend.read(backend.dot(whitened, whitened))[0])
     gap = duality.gap_by_move(length, length / sqrt(floor)) + rounding_of(objective, point.value)
@@ -144,8 +144,13 @@ class _PlainNewton(Descent):
                 return Stop.CONVERGED
         most_steps = _MOST_STEPS if self.objective.penalty.smooth else _MOST_LASSO_STEPS
         spent = self.out_of_steps or len(self.values) >= most_steps
+        # So near the optimum, only rounding keeps a Newton step from shrinking the gap.
+        spent = spent or _WELL_WITHIN * gap > predicted > 0.5 * self.last
+        hopeless = predicted <= wanted and self.bound.obstacle is Obstacle.HESSIAN
         return (
-            Next.TAKE if not spent and _LEAST_PREDICTED * value < predicted < inf else Stop.STALLED
+            Stop.STALLED
+            if spent or hopeless or not _LEAST_PREDICTED * value < predicted < inf
+            else Next.TAKE
         )
 
     def search(self, step: Step) -> Point | None:

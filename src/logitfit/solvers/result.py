@@ -9,7 +9,7 @@ from logitfit.backends import Array
 from logitfit.data.columns import check_finite
 from logitfit.hessian.policy import WarmStart
 from logitfit.objective import Objective, Point
-from logitfit.solvers.duality import Bound
+from logitfit.solvers.duality import Bound, Kept
 
 PROMISED_GAP = 1e-6  # relative to F
 PROMISED_ABSOLUTE_GAP = 0.01  # for float64 data
@@ -40,6 +40,8 @@ class StoppingCriteria:
     report: Callable[[float, float], None] | None = None  # told F and the predicted gap
     # Asked at a point that is nearly optimal, before many steps that only serve the proof.
     still_wanted: Callable[[Point], bool] | None = None
+    on_path: bool = False  # whether a proof's Hessian may serve for later solves too
+    kept: Kept | None = None  # from an earlier one
 
     def gap(self, value: float) -> float:
         """Return the gap that is asked for."""

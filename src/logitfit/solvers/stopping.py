@@ -17,9 +17,9 @@ from logitfit.hessian.options import most_matrix_entries, proof_seconds
 from logitfit.hessian.policy import HessianPolicy
 from logitfit.objective import Objective, Point
 from logitfit.solvers import duality
-from logitfit.solvers.duality import Attempt, Bound, Obstacle
+from logitfit.solvers.duality import Attempt, Bound, Kept, Obstacle
 from logitfit.solvers.line_search import Step, rounding_of, rounding_of_margins
-from logitfit.solvers.result import PROMISED_ABSOLUTE_GAP
+from logitfit.solvers.result import PROMISED_ABSOLUTE_GAP, StoppingCriteria
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +34,13 @@ _ROWS_PER_COLUMN, _FEWEST_ROWS, _FEWEST_FOR_INTERCEPT = 4, 1000, 25  # of a samp
 _NARROW_STRIDE = 16  # for a block of only the entries that need it
 _PARTIAL_OPTIMISM = 10.0  # a partial model predicts about this many times too small a gap
 _FLOAT64_STEP = 2.5  # a step on float32 data that is converted, over a plain one
+_SPOILING = 0.25  # of the gap: what one entry's term may add to a narrow block's bound
+_MOST_NARROW = 1000  # entries in such a block
+# A block that is to last along a path has this share more columns than it needs, and this many.
+_LIKELY_SHARE, _LIKELY_COLUMNS = 0.3, 10
+_LASTING_FLOOR = 3e-3  # later points magnify the step's rounding, so its floor is high
+_LASTING_USES = 3  # that it is expected to have
+_KEPT_SLACK = 0.5  # a bound is expected this much sooner of it, since an attempt is cheap
 _MOST_TRIES = 8  # at one point
 _STRIDE_CUT = 4  # after a sample has failed
 _MISLED = 100.0  # a bound this many times the one expected shows that the model is poor
@@ -62,6 +69,10 @@ class Evidence:
         1.0,
     )  # of the bounds expected of a narrow and a full block
 
+    lasting: bool = False  # whether to keep a full block's Hessian for later solves
+    kept: Kept | None = None
+    kept_slack: float = _KEPT_SLACK
+
     def gap_at(self, objective: Objective, point: Point) -> float:
         """Return the bound at the same point or a later one."""
         if self.point is None or point is self.point:
@@ -83,6 +94,18 @@ class Plan:
     columns: Array | None
     linear: bool = False  # whether the bound is linear in the gradient, where the gap is quadratic
     in_float64: bool = False  # whether the steps need that
+    kept: Kept | None = None  # the Hessian to use
+
+
+def first_evidence(objective: Objective, criteria: StoppingCriteria) -> Evidence:
+    """Return what is known at the start of a solve."""
+    penalty, kept = objective.penalty, criteria.kept
+    suits = objective.shape[0] == 1 and not (
+        penalty.smooth or penalty.any_free or penalty.all_ridged
+    )
+    if not (criteria.on_path and suits) or objective.backend.xp.any(penalty.ridge > 0):
+        return Evidence()
+    return Evidence(lasting=True, kept=kept if kept and kept.source is objective.source else None)
 
 
 def _sides(objective: Objective, point: Point, direction: Array | None) -> Array | None:
@@ -130,6 +153,10 @@ def _precision(policy: HessianPolicy, known: Evidence) -> Precision:
     return max(known.precision, policy.hessian.precision)
 
 
+def _slack(stride: int) -> float:
+    return _SLACK if stride == 1 else _SAMPLE_SLACK * stride
+
+
 def _steps(expected: float, wanted: float, rate: float) -> float:
     return 0.0 if expected <= wanted else max(1.0, log(min(expected / wanted, 1e300)) / -log(rate))
 
@@ -152,7 +179,7 @@ def _narrow_plan(
     rest, gain = backend.read(duality.gap_by_penalty(penalty, point, violation), xp.abs(gain))
     stride = min(_largest_stride(objective, size, known), 1 if columns.shape[0] else _NARROW_STRIDE)
     stride = int(max(1, min(stride, 0.5 * wanted / (_SAMPLE_SLACK * gain + TINY))))
-    expected = (rest + _SAMPLE_SLACK * stride * gain) * known.optimism[0]
+    expected = (rest + _SAMPLE_SLACK * stride * gain + TINY) * known.optimism[0]
     # A lasso's bound is linear in the gradient, so it falls at the root of the gap's rate, and it
     # needs more digits than float32 has.
     linear = not penalty.smooth and not penalty.all_ridged
@@ -175,13 +202,30 @@ def _full_plans(
     n_columns = size // objective.shape[0] - objective.intercept
     for later in (1.0, rate, rate**2, 0.0):  # as few rows as would do now, or after some steps
         stride = int(max(1, min(largest, wanted / (_SAMPLE_SLACK * gap * later + TINY))))
-        expected = gap * (_SLACK if stride == 1 else _SAMPLE_SLACK * stride)
+        expected = gap * _slack(stride)
         steps = _steps(expected, wanted, rate)
-        seconds = steps * policy.option.step + proof_seconds(
-            objective, n_columns, stride, _precision(policy, known)
-        )
+        attempt = proof_seconds(objective, n_columns, stride, _precision(policy, known))
+        seconds = steps * policy.option.step + attempt / (_LASTING_USES if known.lasting else 1)
         plans.append(Plan(True, stride, expected, steps, seconds, columns))
     return plans
+
+
+def _kept_plans(
+    policy: HessianPolicy, step: Step, columns: Array | None, wanted: float, known: Evidence
+) -> list[Plan]:
+    objective, kept = policy.objective, known.kept
+    if kept is None or columns is None or kept.source is not objective.source:
+        return []
+    inside = kept.block.widened(objective.backend.full(kept.block.pull.shape[1], 1))
+    if not objective.backend.all(
+        objective.narrow(inside, objective.with_intercept_index(columns)) > 0
+    ):
+        return []
+    stride, optimism = kept.attempt.stride, 1 if policy.hessian.is_full else _PARTIAL_OPTIMISM
+    expected = abs(step.predicted) * optimism * known.kept_slack * _slack(stride)
+    steps = _steps(expected, wanted, policy.rate())
+    seconds = steps * policy.option.step + proof_seconds(objective, 0, stride, Precision.FLOAT32)
+    return [Plan(True, stride, expected, steps, seconds, columns, kept=kept)]
 
 
 def plans(
@@ -190,7 +234,8 @@ def plans(
     """List the ways to prove a gap, the fastest first."""
     objective = policy.objective
     columns = _full_columns(objective, _sides(objective, point, step.direction))
-    found = _full_plans(policy, step, columns, wanted, known)
+    found = _kept_plans(policy, step, columns, wanted, known)
+    found = found or _full_plans(policy, step, columns, wanted, known)
     if narrow := _narrow_plan(policy, point, wanted, known):
         found.append(narrow)
     return sorted(found, key=lambda plan: plan.seconds)
@@ -206,18 +251,39 @@ def _floor(objective: Objective, gap: float) -> float:
     return max(_FLOOR_SHARE * min(gap, PROMISED_ABSOLUTE_GAP) / objective.shape[0], tiny)
 
 
-def _with_violators(objective: Objective, attempt: Attempt, violated: Array) -> Attempt | None:
-    """Return an attempt whose block also holds the entries that may be on the edge of entering."""
-    xp = objective.backend.xp
-    held = violated if attempt.held is None else violated | attempt.held
-    columns = _full_columns(objective, xp.where(held, 1.0, attempt.sides))
-    if not xp.any(violated) or _size(objective, columns) ** 2 >= most_matrix_entries(objective):
+def _with_violators(
+    objective: Objective, point: Point, attempt: Attempt, violation: Array, *, full: bool
+) -> Attempt | None:
+    """Return an attempt whose block also holds the entries that spoilt the bound.
+
+    In a full block, those are on the edge of entering. In a narrow one, they are too long for their
+    penalty to hold the rounding errors.
+    """
+    xp, penalty = objective.backend.xp, objective.penalty
+    spoil = violation > 0
+    if not full:
+        spoil = xp.square(violation) > _SPOILING * attempt.wanted * penalty.ridge
+        if penalty.lasso is not None:
+            spoil = spoil & (violation * point.value > _SPOILING * attempt.wanted * penalty.lasso)
+    if attempt.columns is None or not xp.any(spoil):
         return None
+    known = objective.widen(objective.backend.full(attempt.columns.shape[0], 1), attempt.columns)
+    columns = xp.nonzero(objective.coefficients(xp.any(spoil, axis=0) | (known > 0)))[0]
+    size = _size(objective, columns)
+    if size**2 >= most_matrix_entries(objective) or (not full and size > _MOST_NARROW):
+        return None
+    held = (
+        attempt.held
+        if attempt.sides is None or not full
+        else spoil
+        if attempt.held is None
+        else spoil | attempt.held
+    )
     return replace(attempt, held=held, columns=columns)
 
 
 def _next_attempt(
-    objective: Objective, attempt: Attempt, bound: Bound, *, full: bool
+    objective: Objective, point: Point, attempt: Attempt, bound: Bound, *, full: bool
 ) -> Attempt | None:
     """Return an attempt with more of what the last one lacked, if that was not a better point."""
     if bound.obstacle is Obstacle.HESSIAN:
@@ -228,11 +294,39 @@ def _next_attempt(
     floor = (_FLOOR_ROOM * bound.step_error) ** 2
     if bound.obstacle is not Obstacle.DISTANCE and 2 * attempt.floor < floor < _HIGHEST_FLOOR:
         return replace(attempt, floor=floor)
-    return (
-        _with_violators(objective, attempt, bound.violated)
-        if full and bound.violated is not None
-        else None
+    if bound.violation is None or not (full or bound.obstacle is Obstacle.GRADIENT):
+        return None
+    return _with_violators(objective, point, attempt, bound.violation, full=full)
+
+
+def _log_attempt(
+    objective: Objective, kind: str, attempt: Attempt, bound: Bound, wanted: float
+) -> None:
+    _log.debug(
+        "proof: %s block of %d, every %d rows, in %s: gap <= %.1e, for %.1e (%s)",
+        kind,
+        _size(objective, attempt.columns),
+        attempt.stride,
+        attempt.precision.name,
+        bound.gap,
+        wanted,
+        "proven" if bound.gap <= wanted else bound.obstacle.name,
     )
+
+
+def _try_lasting(objective: Objective, point: Point, attempt: Attempt, near: Hessian) -> Bound:
+    """Bound the gap with a block that also has the columns which are likely to enter next."""
+    xp, penalty = objective.backend.xp, objective.penalty
+    assert attempt.columns is not None
+    assert penalty.lasso is not None
+    nearness = xp.where(attempt.sides != 0, inf, xp.abs(point.gradient) / (penalty.lasso + TINY))
+    count = int(attempt.columns.shape[0] * (1 + _LIKELY_SHARE)) + _LIKELY_COLUMNS
+    columns = xp.sort(xp.argsort(objective.coefficients(nearness)[0, :])[-count:])
+    floor = max(attempt.floor, _LASTING_FLOOR * min(1.0, point.value))
+    attempt = replace(attempt, columns=columns, floor=floor, lasting=True)
+    bound = duality.bound_gap(objective, point, attempt, near)
+    _log_attempt(objective, "lasting", attempt, bound, attempt.wanted)
+    return bound
 
 
 def _try(
@@ -241,19 +335,10 @@ def _try(
     """Bound the gap, again with more rows, digits or entries while those are what is lacking."""
     for _ in range(_MOST_TRIES):
         bound = duality.bound_gap(objective, point, attempt, near)
-        _log.debug(
-            "proof: %s block of %d, every %d rows, in %s: gap <= %.1e, for %.1e (%s)",
-            "full" if full else "narrow",
-            _size(objective, attempt.columns),
-            attempt.stride,
-            attempt.precision.name,
-            bound.gap,
-            attempt.wanted,
-            "proven" if bound.gap <= attempt.wanted else bound.obstacle.name,
-        )
+        _log_attempt(objective, "full" if full else "narrow", attempt, bound, attempt.wanted)
         if bound.gap <= attempt.wanted:
             break
-        if (following := _next_attempt(objective, attempt, bound, full=full)) is None:
+        if (following := _next_attempt(objective, point, attempt, bound, full=full)) is None:
             break
         attempt = following
     return bound, attempt
@@ -271,17 +356,34 @@ def judge(
     held = None if plan.full or sides is None else sides == 0
     floor = _floor(objective, wanted)
     attempt = Attempt(plan.columns, plan.stride, precision, floor, wanted, sides, held)
-    bound, attempt = _try(objective, point, attempt, hessian, full=plan.full)
+    if plan.kept is not None:
+        bound = duality.bound_gap_again(objective, point, plan.kept, wanted)
+        _log_attempt(objective, "kept", plan.kept.attempt, bound, wanted)
+    elif plan.full and known.lasting:
+        bound = _try_lasting(objective, point, attempt, hessian)
+    else:
+        bound, attempt = _try(objective, point, attempt, hessian, full=plan.full)
     if bound.gap < known.gap_at(objective, point):
         known = replace(known, bound=bound, point=point)
     if bound.gap <= wanted:
         return Verdict.PROVEN, known
+    if plan.kept is not None or (plan.full and known.lasting):
+        # One more step is cheaper than another Hessian, if the bound is only a little too large.
+        near = bound.gap <= _MISLED * wanted and bound.obstacle is Obstacle.DISTANCE
+        slack = known.kept_slack * max(2.0, bound.gap / (plan.expected + TINY))
+        retry = replace(known, kept=bound.kept, kept_slack=slack)
+        lasting = plan.kept is not None
+        return Verdict.GO_ON, retry if near else replace(
+            known, kept=None, kept_slack=_KEPT_SLACK, lasting=lasting
+        )
     known = replace(known, precision=attempt.precision if plan.full else known.precision)
     if bound.obstacle is not Obstacle.DISTANCE and not objective.source.is_float64:
         return Verdict.RAISE_PRECISION, known
     if attempt.stride > 1:
         return Verdict.GO_ON, replace(known, most_stride=attempt.stride / _STRIDE_CUT)
     miss = min(max(bound.gap / (plan.expected + TINY), 2.0), _MISLED**2)
+    if bound.obstacle is Obstacle.GRADIENT and not plan.full:  # which no step would change
+        return Verdict.GO_ON, replace(known, optimism=(inf, known.optimism[1]))
     narrow, full = known.optimism
     known = replace(known, optimism=(narrow, full * miss) if plan.full else (narrow * miss, full))
     return Verdict.REBUILD if miss > _MISLED else Verdict.GO_ON, known

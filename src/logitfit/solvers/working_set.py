@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import inf
 
 from logitfit.backends import Array, Backend
+from logitfit.data.sampling import thinned
 from logitfit.hessian.options import first_option
 from logitfit.hessian.policy import WarmStart
 from logitfit.objective import Objective, Point
@@ -65,10 +66,12 @@ def screened(objective: Objective, result: Result) -> Array:
     backend, xp, point = objective.backend, objective.backend.xp, result.point
     if not result.bound.gap < inf:
         return xp.where(result.warm_start.chosen, 0.0, kkt_violation(objective, point))
-    lengths = objective.source.column_lengths(backend)
+    # Only rows that lie together in memory are sure to come in the order that the proof saw.
+    stride = result.bound.stride if objective.source.whole() else 1
+    lengths = thinned(objective.source, stride).column_lengths(backend)
     if objective.anchor is not None:
         lengths = lengths + xp.abs(objective.anchor) * objective.source.layout.n_rows**0.5
-    error = (result.bound.reach + duality.gradient_error(objective)) * lengths
+    error = (result.bound.reach + duality.gradient_error(objective) * stride**0.5) * lengths
     error = objective.join(error, backend.full(1, 0))
     violation = duality.violations(objective.penalty, point.theta, point.gradient, error)
     return xp.where(
