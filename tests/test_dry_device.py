@@ -48,6 +48,7 @@ OPERATIONS = {
     "inverses": lambda xp, x: xp.linalg.inv(x[:21].reshape(3, 7, 7)) + xp.linalg.inv(x[:7]),
     "batched cholesky": lambda xp, x: xp.linalg.cholesky(xp.stack([x.T @ x, xp.eye(7)])),
     "cholesky": lambda xp, x: xp.linalg.cholesky(x.T @ x),
+    "qr": lambda xp, x: xp.linalg.qr(x, mode="r"),
     "solve": lambda xp, x: xp.linalg.solve(x[:7], x[7:14, :2]),
     "batched solve": lambda xp, x: xp.linalg.solve(x[:21].reshape(3, 7, 7), x[:6].reshape(3, 7, 2)),
     "eigenvectors": lambda xp, x: abs(xp.linalg.eigh(x.T @ x)[1]) * xp.linalg.eigvalsh(x.T @ x),

@@ -27,6 +27,7 @@ _TF32_DROPPED_BITS = 13  # of float32's 23 bits of mantissa, TF32 keeps 10
 
 workspace("cusolverDn?potrf_bufferSize", 5, np.int32)
 workspace("cusolverDn?getrf_bufferSize", 5, np.int32)
+workspace("cusolverDn?geqrf_bufferSize", 5, np.int32)
 workspace("cusolverDnXsyevd_bufferSize", 11, count=2)
 
 
@@ -186,6 +187,12 @@ def potrs(dtype, handle, uplo: int, n: int, nrhs: int, A, lda: int, B, ldb: int,
     A, B = matrix(A, dtype, (n, n), lda), matrix(B, dtype, (n, nrhs), ldb)
     solve = get_lapack_funcs("potrs", dtype=dtype)
     B[...], device(info, np.int32, ())[...] = solve(A, B, lower=uplo == _LOWER)
+
+
+@launches("cusolverDn?geqrf")
+def geqrf(dtype, handle, m: int, n: int, A, lda: int, scales, _work, _size, info):
+    A, scales = matrix(A, dtype, (m, n), lda), _vector(scales, dtype, min(m, n), 1, True)
+    A[...], scales[...], _, device(info, np.int32, ())[...] = get_lapack_funcs("geqrf", (A,))(A)
 
 
 @launches("cusolverDn?getrf")
