@@ -12,7 +12,7 @@ import array_api_compat
 import numpy as np
 
 from logitfit.backends import threads
-from logitfit.backends.costs import GPU, Costs
+from logitfit.backends.costs import FLOAT32_BYTES, FLOAT64_BYTES, GPU, Costs
 from logitfit.backends.threads import Item, Total
 
 # The standard has no static types yet.
@@ -23,6 +23,10 @@ Namespace: TypeAlias = Any
 TINY = 1e-300  # keeps a float64 divisor from being zero, and changes no other
 # Uniform draws repeat after this prime number of them, so that a device need not wait for millions.
 _MOST_DRAWS = 65_521
+_FLOAT32_BITS = 32
+# A Cholesky factor is faulty if it misses the diagonal by a billionth. Rounding explains at most
+# about size * 1e-16, which is far less for any matrix that fits in memory.
+_FAULT_PER_ERROR = 1e9
 
 
 class Triangle(Protocol):
@@ -155,12 +159,12 @@ class Backend:
     def compute_dtype(self, dtype: DType) -> DType:
         """Return the precision in which data of this type is computed on."""
         xp = self.xp
-        narrow = xp.isdtype(dtype, "real floating") and xp.finfo(dtype).bits <= 32
+        narrow = xp.isdtype(dtype, "real floating") and xp.finfo(dtype).bits <= _FLOAT32_BITS
         return xp.float32 if narrow else xp.float64
 
     def itemsize(self, dtype: DType) -> int:
         """Return the bytes in one float32 or float64."""
-        return 4 if dtype == self.xp.float32 else 8
+        return FLOAT32_BYTES if dtype == self.xp.float32 else FLOAT64_BYTES
 
     def is_packed(self, matrix: Array) -> bool:
         """Say whether products can use this matrix without copying it."""
@@ -268,7 +272,8 @@ class Backend:
             xp,
             lower,
             inverse,
-            1e9 * error + 0 * (xp.sum(inverse) + xp.sum(xp.log(xp.linalg.diagonal(lower)))),
+            _FAULT_PER_ERROR * error
+            + 0 * (xp.sum(inverse) + xp.sum(xp.log(xp.linalg.diagonal(lower)))),
         )
 
     def qr_triangle(self, rows: Array) -> Triangle:

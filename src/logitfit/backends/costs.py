@@ -2,6 +2,16 @@
 
 from dataclasses import dataclass
 
+FLOAT32_BYTES, FLOAT64_BYTES = 4, 8
+INDEX_BYTES = 4  # for the column of a sparse entry
+BYTES_BESIDE_ROW = 16  # allowed for a row's label, its weight and its place in a sample
+# When a block is sized, this many entries of a row that a pass only multiplies count as one score.
+ENTRIES_PER_SCORE = 4
+
+_CALLS_IN_SHORT_PASS = 100  # array calls' worth of time, below which fewer rows save little
+_LONGEST_PRODUCT_SECONDS = 0.5  # a longer one would keep Ctrl-C waiting
+_FEWEST_GRAM_ROWS = 256  # however long they take, or the product would lose its speed
+
 
 @dataclass(frozen=True)
 class Costs:
@@ -33,13 +43,13 @@ class Costs:
 
     def is_mostly_calls(self, seconds: float) -> bool:
         """Say whether a pass this short spends its time on starting operations, not on rows."""
-        return seconds < 100 * self.call
+        return seconds < _CALLS_IN_SHORT_PASS * self.call
 
     def gram_rows(self, width: int, entries: int) -> int:
         """Return how many rows to multiply by themselves at once: those of about `entries`."""
-        # A product of fewer rows than columns would take less time than adding up its result. But
-        # one that takes over half a second would keep Ctrl-C waiting.
-        least = min(2 * width, max(256, int(0.5 / (self.multiply_add * width**2))))
+        # A product of fewer rows than columns would take less time than adding up its result.
+        interruptible = int(_LONGEST_PRODUCT_SECONDS / (self.multiply_add * width**2))
+        least = min(2 * width, max(_FEWEST_GRAM_ROWS, interruptible))
         return max(entries // width, least)
 
 

@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 
 from logitfit.backends import threads
 from logitfit.backends.base import Array, Backend, DType, to_numpy
-from logitfit.backends.costs import CPU, Costs
+from logitfit.backends.costs import CPU, FLOAT32_BYTES, Costs
 from logitfit.backends.threads import Item, Total
 
 # `@` keeps the GIL unless its result has more entries than this. `np.dot` always lets it go, but
@@ -22,10 +22,12 @@ _GIL_THRESHOLD = 500
 # few vectors, that takes as long as the arithmetic.
 _SMALL_PRODUCT, _FEWEST_ROWS = 900_000, 64
 _SHORT_ROW = 12  # NumPy's loops along rows this short spend their time on starting
+_CACHED_SHAPES, _MOST_CACHED_DRAWS = 64, 4096  # which hold the cache of normal draws to 2 MiB
 
 # glibc hands freed memory back to the system once it exceeds twice the largest array freed so far.
 # Without this, each block's temporaries would be paged in anew, which can double a fit's time.
-np.empty(1 << 24, np.uint8)
+_LARGEST_TEMPORARY_BYTES = 1 << 24
+np.empty(_LARGEST_TEMPORARY_BYTES, np.uint8)
 
 
 class LapackTriangle:
@@ -46,7 +48,7 @@ class LapackTriangle:
         return np.log(self.lower.diagonal()).sum()
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=_CACHED_SHAPES)
 def _small_normal(shape: tuple[int, ...], seed: int) -> Array:
     # Starting a generator takes as long as a small problem's whole Hessian.
     draws = np.random.default_rng(seed).standard_normal(shape)
@@ -90,11 +92,13 @@ class NumpyBackend(Backend):
 
     def normal(self, shape: tuple[int, ...], seed: int) -> Array:
         return (
-            _small_normal(shape, seed) if math.prod(shape) < 4096 else super().normal(shape, seed)
+            _small_normal(shape, seed)
+            if math.prod(shape) < _MOST_CACHED_DRAWS
+            else super().normal(shape, seed)
         )
 
     def compute_dtype(self, dtype: DType) -> DType:
-        return np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64
+        return np.float32 if dtype.kind == "f" and dtype.itemsize <= FLOAT32_BYTES else np.float64
 
     def is_packed(self, matrix: Array) -> bool:
         strides = matrix.strides

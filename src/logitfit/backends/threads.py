@@ -1,4 +1,4 @@
-"""Spreads blocks over threads, with BLAS held to one thread each.
+"""Shares blocks among threads, with BLAS held to one thread each.
 
 Results are combined in the order of the blocks, and BLAS never splits a product, so a result does
 not depend on the number of threads.

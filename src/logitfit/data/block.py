@@ -5,8 +5,19 @@ from itertools import pairwise
 from typing import TypeAlias
 
 from logitfit.backends import Array, Backend, DType
+from logitfit.backends.costs import INDEX_BYTES
 from logitfit.data.dense import Dense
 from logitfit.data.sparse import Sparse
+
+# The work on each entry of X, for the estimates of time. These are rough, and only tune speed.
+# For sparse rows, in units of `Costs.sparse_entry`:
+_SPARSE_READ, _SPARSE_MULTIPLY = 0.6, 0.4  # once in a product, and for each of its vectors
+_SPARSE_GRAM_SETUP, _SPARSE_GRAM_PAIR = 25, 3  # once, and for each entry in the same row
+_SPARSE_KERNEL_SETUP = 60  # to convert, scale and transpose it
+# For dense rows:
+_PACKING_VECTORS = 6  # BLAS repacks X for several vectors, which costs as much as this many more
+_GRAM_BYTES, _KERNEL_BYTES = 18, 60  # streamed while it is converted, centred and scaled
+_SYMMETRIC_SHARE = 0.6  # of a general product's time, that a matrix times its transpose takes
 
 Matrix: TypeAlias = Dense | Sparse
 
@@ -106,14 +117,17 @@ class Layout:
 
     def nbytes(self, backend: Backend) -> int:
         """Return the memory that a copy would take."""
-        return self.entries * (backend.itemsize(self.dtype) + 4 * self.is_sparse)
+        return self.entries * (backend.itemsize(self.dtype) + INDEX_BYTES * self.is_sparse)
 
     def product_seconds(self, backend: Backend, n_vectors: int) -> float:
         """Estimate the time to multiply by some vectors."""
         costs = backend.costs
         if self.is_sparse:
-            return self.entries * costs.sparse_entry * (0.6 + 0.4 * n_vectors)
-        arithmetic = 0 if n_vectors == 1 else (n_vectors + 6) * costs.multiply_add / 2
+            work = _SPARSE_READ + _SPARSE_MULTIPLY * n_vectors
+            return self.entries * costs.sparse_entry * work
+        arithmetic = (
+            0 if n_vectors == 1 else (n_vectors + _PACKING_VECTORS) * costs.multiply_add / 2
+        )
         return self.entries * backend.itemsize(self.dtype) * (costs.byte + arithmetic / 2)
 
     def gram_seconds(self, backend: Backend, n_factors: int) -> float:
@@ -121,8 +135,10 @@ class Layout:
         costs, cells = backend.costs, self.n_rows * self.n_columns
         if self.entries < costs.sparse_products_below * cells:
             entries = n_factors * self.entries
-            return costs.sparse_entry * entries * (25 + 3 * entries / self.n_rows)
-        each = 18 * costs.byte + n_factors * self.n_columns * costs.multiply_add * 0.6
+            work = _SPARSE_GRAM_SETUP + _SPARSE_GRAM_PAIR * entries / self.n_rows
+            return costs.sparse_entry * entries * work
+        arithmetic = n_factors * self.n_columns * costs.multiply_add * _SYMMETRIC_SHARE
+        each = _GRAM_BYTES * costs.byte + arithmetic
         return cells * (n_factors * each + self.is_sparse * costs.sparse_entry)
 
     def kernel_seconds(self, backend: Backend) -> float:
@@ -130,5 +146,9 @@ class Layout:
         if self.is_sparse and not backend.costs.sparse_products_below:
             return float("inf")
         if self.is_sparse:
-            return self.entries * backend.costs.sparse_entry * (60 + self.n_rows / 2)
-        return self.entries * (60 * backend.costs.byte + self.n_rows * backend.costs.multiply_add)
+            return (
+                self.entries * backend.costs.sparse_entry * (_SPARSE_KERNEL_SETUP + self.n_rows / 2)
+            )
+        return self.entries * (
+            _KERNEL_BYTES * backend.costs.byte + self.n_rows * backend.costs.multiply_add
+        )

@@ -11,7 +11,8 @@ from logitfit.data.block import Block, Layout
 from logitfit.data.passes import Results, Sweep
 from logitfit.data.source import COPY_SHARE, Meter, Source
 
-_ROUND_SECONDS = 0.01
+_ROUND_SECONDS = 0.01  # a rough time to hand out a task to each worker, and gather the results
+_SAMPLE_HEADROOM = 0.95  # keeps a sample clear of the largest size that may be copied
 
 
 class Shard:
@@ -95,11 +96,11 @@ class ClusterSource(Source):
         return replace(self, layout=layout or self.layout, functions=(*self.functions, function))
 
     def copy_allowance(self) -> float:
-        return COPY_SHARE * self.layout.nbytes(self.backend)  # it is spread over the workers
+        return COPY_SHARE * self.layout.nbytes(self.backend)  # the workers share it
 
     def most_sampled_rows(self) -> int:
         # A larger one would be gathered afresh in every round, which Dask's allocator makes slow.
-        return int(0.95 * COPY_SHARE * self.layout.n_rows)
+        return int(_SAMPLE_HEADROOM * COPY_SHARE * self.layout.n_rows)
 
     def compact(self, most_bytes: float) -> Source:
         if self.layout.nbytes(self.backend) > most_bytes:

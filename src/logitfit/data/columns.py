@@ -10,13 +10,20 @@ from logitfit.data.passes import Pass, Results
 from logitfit.data.sampling import draw, importance_of
 from logitfit.data.source import Source
 
-# A column is shifted if its mean is this many times its spread, in float32 and in float64.
-_DWARFS = {4: 16.0, 8: 1000.0}
+# A column is shifted if its mean is this many times its spread, in float32 and in float64. Below
+# that, its variance loses at most 8 of 24 bits, or 20 of 53, to cancellation.
+_SHIFT_RATIO_FLOAT32, _SHIFT_RATIO_FLOAT64 = 16.0, 1000.0
 # Beyond this size, as of timestamps, a gradient's rounding rivals a penalty: every digit counts.
 _HUGE = 1e9
 # A column is rescaled if its spread is beyond this or its inverse, where squares leave float32.
 _EXTREME = 2.0**40
-_SWOLLEN = 1e3
+# Two halves of a sample whose spreads differ this much are taken to hold an outlier. By trial.
+_OUTLIER_RATIO = 1e3
+# Rows in each half of the sample that locates the columns: as many as hold about these entries.
+_FEWEST_HALF_ROWS, _MOST_HALF_ROWS, _HALF_ENTRIES = 8, 64, 1 << 17
+# The same for the sample that estimates the rank.
+_FEWEST_RANK_ROWS, _MOST_RANK_ROWS, _RANK_ENTRIES = 8, 48, 1 << 16
+_LEAST_SQUARED_COSINE = 1e-9  # keeps the rank finite when the rows are orthogonal
 
 
 class NonFiniteError(ValueError):
@@ -68,13 +75,14 @@ def _few_rows(source: Source, to: Backend, count: int, *, by_weight: bool) -> Ma
     return rows if to is source.backend else rows.on_host()
 
 
-def _glimpse(source: Source, backend: Backend) -> tuple[Array, Array, Array]:
+def _sampled_deviations(source: Source, backend: Backend) -> tuple[Array, Array, Array]:
     """Return a usual value of each column, and how a few rows depart from it.
 
     That is their mean difference and their mean distance, for each of two halves of those rows.
     """
     xp, n_rows, entries = backend.xp, source.preview.layout.n_rows, source.preview.layout.entries
-    half = min(max(2, (n_rows + 1) // 2), max(8, min(64, (1 << 17) * n_rows // max(entries, 1))))
+    affordable = min(_MOST_HALF_ROWS, _HALF_ENTRIES * n_rows // max(entries, 1))
+    half = min(max(2, (n_rows + 1) // 2), max(_FEWEST_HALF_ROWS, affordable))
     few = _few_rows(source, backend, 2 * half, by_weight=True)
     three = few.slice_rows(1, 4).to_dense()
     a, b, c = three[0, :], three[1, :], three[2, :]
@@ -85,30 +93,29 @@ def _glimpse(source: Source, backend: Backend) -> tuple[Array, Array, Array]:
 
 
 def _pooled(xp: Namespace, away: Array, spread: Array) -> tuple[Array, Array]:
-    """Average the two halves, unless an outlier has swollen one of them."""
+    """Average the two halves, unless an outlier has inflated one of them."""
     left, right = spread[0, :], spread[1, :]
     least, mean = xp.minimum(left, right), 0.5 * (left + right)
-    swollen = (mean > _SWOLLEN * least) & (least > 0)
-    share = xp.where(swollen, xp.astype(left < right, xp.float64), 0.5)
-    return share * away[0, :] + (1 - share) * away[1, :], xp.where(swollen, least, mean)
+    inflated = (mean > _OUTLIER_RATIO * least) & (least > 0)
+    share = xp.where(inflated, xp.astype(left < right, xp.float64), 0.5)
+    return share * away[0, :] + (1 - share) * away[1, :], xp.where(inflated, least, mean)
 
 
 def choose_transform(
     source: Source, backend: Backend, *, rescale: bool = True, negligible: float = 0.0
 ) -> ColumnTransform:
-    """Find, from a few rows, a transform in which no column's origin or unit costs digits.
+    """Find, from a few rows, shifts and scales that keep origins and units from costing digits.
 
     A column whose mean dwarfs its spread does so in nearly every row, so a few rows show it. The
     shift is one of the column's own values, which makes a constant column exactly zero.
-    A column whose values are below `negligible` is left as it is. The transform lies on `backend`.
+    A column whose values are below `negligible` is left as it is. The result lies on `backend`.
     """
-    xp, (first, *halves) = backend.xp, _glimpse(source, backend)
+    xp, (first, *halves) = backend.xp, _sampled_deviations(source, backend)
     away, spread = _pooled(xp, *halves)
     level = xp.abs(first)
     matters = level + spread > negligible
-    ratio = xp.where(
-        level > _HUGE, _DWARFS[4], xp.full_like(level, _DWARFS[8 if source.is_float64 else 4])
-    )
+    usual_ratio = _SHIFT_RATIO_FLOAT64 if source.is_float64 else _SHIFT_RATIO_FLOAT32
+    ratio = xp.where(level > _HUGE, _SHIFT_RATIO_FLOAT32, xp.full_like(level, usual_ratio))
     dwarfed = (level > ratio * spread) & matters
     extreme = ((spread > _EXTREME) | ((spread < 1 / _EXTREME) & (spread > 0))) & matters
     n_dwarfed, n_extreme, size = backend.read(*map(backend.total, (dwarfed, extreme, spread)))
@@ -129,13 +136,14 @@ def effective_rank(source: Source, backend: Backend, centre: Array) -> float:
 
     That is one over the mean squared cosine between two rows.
     """
-    xp, size = backend.xp, max(8, min(48, (1 << 16) // source.layout.n_columns))
+    xp = backend.xp
+    size = max(_FEWEST_RANK_ROWS, min(_MOST_RANK_ROWS, _RANK_ENTRIES // source.layout.n_columns))
     rows = _few_rows(source, backend, size, by_weight=False).to_dense() - centre
     products = backend.gram((rows / xp.sqrt(backend.column_norms(rows) + TINY)).T)
     lengths = xp.sqrt(xp.linalg.diagonal(products) + TINY)
     cosines = products / lengths / lengths[:, None]
-    likeness = (backend.read(backend.dot(cosines, cosines))[0] - size) / (size**2 - size)
-    return 1 / max(likeness, 1e-9)
+    squared_cosine = (backend.read(backend.dot(cosines, cosines))[0] - size) / (size**2 - size)
+    return 1 / max(squared_cosine, _LEAST_SQUARED_COSINE)
 
 
 def weights_row(block: Block) -> Array:

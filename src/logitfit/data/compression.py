@@ -15,6 +15,9 @@ from logitfit.data.training import TrainingSet
 
 _log = logging.getLogger(__name__)
 
+# A sparse copy is made only if it takes less than these shares of the table's memory and time.
+_MOST_MEMORY_SHARE, _MOST_TIME_SHARE = 0.25, 0.6
+
 
 def _csr(values: Array) -> Array:
     # SciPy's own conversion takes five times as long.
@@ -28,8 +31,8 @@ def _csr(values: Array) -> Array:
 def _pays(dense: Layout, entries: int, n_scores: int) -> bool:
     sparse = replace(dense, entries=entries, is_sparse=True)
     before, after = (layout.product_seconds(NUMPY, n_scores) for layout in (dense, sparse))
-    room = min(NUMPY.costs.spare_bytes, 0.25 * dense.nbytes(NUMPY))
-    return after < 0.6 * before and sparse.nbytes(NUMPY) < room
+    room = min(NUMPY.costs.spare_bytes, _MOST_MEMORY_SHARE * dense.nbytes(NUMPY))
+    return after < _MOST_TIME_SHARE * before and sparse.nbytes(NUMPY) < room
 
 
 class _NonZeros(Pass):

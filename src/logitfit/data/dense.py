@@ -7,6 +7,9 @@ from itertools import pairwise, starmap
 from operator import add
 
 from logitfit.backends import NUMPY, Array, Backend, DType, to_numpy
+from logitfit.backends.costs import FLOAT64_BYTES
+
+WORKING_BYTES = 2 * FLOAT64_BYTES  # for each cell of a dense piece, and of its centred copy
 
 
 def even_cuts(size: int, most: int) -> list[int]:
@@ -123,7 +126,7 @@ class Dense:
     def _rows_at_once(self) -> int:
         costs = self.backend.costs
         most_bytes = costs.view_bytes if self._is_ready() else costs.block_bytes
-        return most_bytes // (self.values.shape[1] * 8) + 1
+        return most_bytes // (self.values.shape[1] * FLOAT64_BYTES) + 1
 
     def _pieces(self, most_rows: int) -> Iterator[tuple[slice, Array]]:
         n_rows = self.shape[0]
@@ -211,5 +214,5 @@ class Dense:
             values *= scale[span]
             return backend.gram(values.T)
 
-        most = max(backend.costs.block_bytes // (16 * n_rows), n_rows)
+        most = max(backend.costs.block_bytes // (WORKING_BYTES * n_rows), n_rows)
         return backend.fold(of_columns, list(pairwise(even_cuts(n_columns, most))), add)

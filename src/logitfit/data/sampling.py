@@ -7,6 +7,8 @@ from logitfit.backends import TINY, Array, Backend, Namespace
 from logitfit.data.block import Block
 from logitfit.data.source import Source
 
+_RARE_CLASS = 0.1  # a class is rare below this share of the mean weight of a class. By trial.
+
 
 def _row_at(xp: Namespace, places: Array, run: float, last: int) -> Array:
     return xp.minimum(xp.astype(places * run, xp.int64), last)
@@ -46,7 +48,7 @@ def importance_of(xp: Namespace, values: Array, plus: Array | float = 0.0) -> Ar
 def boost_for(backend: Backend, class_totals: Array) -> Array | None:
     """Return each class's importance in a sample, if one is rare. The totals are on the host."""
     present = class_totals[class_totals > 0]
-    if not len(present) or present.min() >= 0.1 * present.mean():
+    if not len(present) or present.min() >= _RARE_CLASS * present.mean():
         return None
     return backend.asarray(1 / class_totals.clip(present.min()))
 

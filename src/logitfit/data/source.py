@@ -15,6 +15,9 @@ from logitfit.data.passes import Pass, Results, SquaredNorms, Sweep
 # A subset is copied only if it is at most this share of the data, or a few blocks.
 COPY_SHARE = 0.04
 _FEWEST_ROWS = 512  # in a block, for products with many scores to run at full speed
+_SMALL_COPY_BYTES = 1 << 24  # caps those few blocks, on a device whose blocks are large
+_COLUMN_COPIES = 16  # some columns are copied in any case if the spare bytes hold this many copies
+_EPSILON_FLOAT32, _EPSILON_FLOAT64 = 2.0**-23, 2.0**-52
 
 
 @dataclass
@@ -91,7 +94,7 @@ class Source(ABC):
     @property
     def epsilon(self) -> float:
         """The spacing of the numbers that the rows are computed on, at 1."""
-        return 2.0**-52 if self.is_float64 else 2.0**-23
+        return _EPSILON_FLOAT64 if self.is_float64 else _EPSILON_FLOAT32
 
     def column_lengths(self, to: Backend) -> Array:
         """Return a bound on the root of each column's weighted sum of squares. It is kept."""
@@ -129,7 +132,7 @@ class Source(ABC):
         narrow = replace(
             layout, n_columns=count, entries=layout.entries * count // layout.n_columns
         )
-        allowance = max(self.copy_allowance(), self.backend.costs.spare_bytes // 16)
+        allowance = max(self.copy_allowance(), self.backend.costs.spare_bytes // _COLUMN_COPIES)
         return self.map(partial(_take_columns, self.backend.asarray(indices)), narrow).compact(
             allowance
         )
@@ -138,7 +141,7 @@ class Source(ABC):
         """Return the bytes that a copy of a subset may take."""
         share = COPY_SHARE * self.layout.nbytes(self.backend)
         costs = self.backend.costs
-        return min(max(share, min(2 * costs.block_bytes, 1 << 24)), costs.spare_bytes / 2)
+        return min(max(share, min(2 * costs.block_bytes, _SMALL_COPY_BYTES)), costs.spare_bytes / 2)
 
 
 def _astype(dtype: DType, block: Block) -> Block:

@@ -6,10 +6,13 @@ from itertools import pairwise, starmap
 from typing import Any
 
 from logitfit.backends import NUMPY, Array, Backend, DType, to_numpy
-from logitfit.data.dense import Dense, add_each, even_cuts
+from logitfit.data.dense import WORKING_BYTES, Dense, add_each, even_cuts
 
 # A device may add a column's entries one by one, so float32 can take only so many rows at once.
 _MOST_ROWS = 1 << 18
+# Each block yields a number for every column, which must not outweigh its entries.
+_LEAST_ENTRIES_PER_COLUMN = 4
+_BLOCK_BYTES_PER_ENTRY = 6  # turns `Costs.block_bytes` into stored entries; it only tunes speed
 
 
 class Sparse:
@@ -34,10 +37,11 @@ class Sparse:
     def cuts(self, most_rows: int, *, in_place: bool = True) -> list[int]:
         """Return the edges of blocks with equally many entries."""
         n_rows, n_columns = self.shape
-        # Each block yields a number for every column, which must not outweigh its entries.
-        least_entries = 4 * n_columns
+        least_entries = _LEAST_ENTRIES_PER_COLUMN * n_columns
         by_rows = self.entries * min(most_rows, _MOST_ROWS) // max(n_rows, 1)
-        most = max(least_entries, min(self.backend.costs.block_bytes // 6, by_rows))
+        most = max(
+            least_entries, min(self.backend.costs.block_bytes // _BLOCK_BYTES_PER_ENTRY, by_rows)
+        )
         edges = even_cuts(self.entries, most)
         if len(edges) == 2:
             return [0, n_rows]
@@ -142,7 +146,9 @@ class Sparse:
             rows = self.backend.csr_to_dense(self.backend.csr_rows(self.csr, start, stop))
             return Dense(self.backend, rows, self.dtype).gram(factors[:, start:stop], *transform)
 
-        most_rows = max(self.backend.costs.block_bytes // (16 * self.shape[1]), self.shape[1])
+        most_rows = max(
+            self.backend.costs.block_bytes // (WORKING_BYTES * self.shape[1]), self.shape[1]
+        )
         return reduce(add_each, starmap(of_piece, pairwise(even_cuts(self.shape[0], most_rows))))
 
     def squared_norms(self, weights: Array | None) -> Array:

@@ -6,6 +6,7 @@ from functools import partial, reduce
 from itertools import pairwise
 
 from logitfit.backends import Array, Backend, to_numpy
+from logitfit.backends.costs import BYTES_BESIDE_ROW
 from logitfit.data.block import Block, Layout
 from logitfit.data.dense import Dense, even_cuts
 from logitfit.data.passes import Results, Sweep
@@ -13,6 +14,14 @@ from logitfit.data.sampling import boost_for, sample_block, stratified
 from logitfit.data.source import MemorySource, Meter, Source
 from logitfit.data.sparse import Sparse
 from logitfit.data.training import class_totals
+
+_LEAST_FRACTION = 1e-12  # ends the halving of a sample whose last row is still over the budget
+_MOST_BLOCKS = 1000  # are kept apart before they are joined, since each has its overhead
+_SAMPLES_IN_SPARE_BYTES = 4  # leaves room for the copies made while a sample is joined or halved
+# A device's budget holds a sample and three parts on their way. The rest is for rows that stay.
+_PART_SHARE = 1 / 16
+_RESIDENT_SHARE = 1 - 4 * _PART_SHARE
+_UPLOAD_BYTE_SECONDS = 1e-10  # assumes 10 GB/s from the host to the device
 
 
 def concatenate(blocks: list[Block]) -> Block:
@@ -39,7 +48,7 @@ def concatenate(blocks: list[Block]) -> Block:
 
 
 def _nbytes(block: Block) -> int:
-    return Layout.of(block.X).nbytes(block.X.backend) + 16 * block.n_rows
+    return Layout.of(block.X).nbytes(block.X.backend) + BYTES_BESIDE_ROW * block.n_rows
 
 
 class Reservoir:
@@ -62,14 +71,15 @@ class Reservoir:
     def add(self, block: Block) -> None:
         """Copy a sample of a part, whose memory may then be reused."""
         while (
-            self.nbytes + self.fraction * _nbytes(block) > self.most_bytes and self.fraction > 1e-12
+            self.nbytes + self.fraction * _nbytes(block) > self.most_bytes
+            and self.fraction > _LEAST_FRACTION
         ):
             self.fraction /= 2
             self.blocks = [concatenate([self._draw(self.rows(), 0.5)])] if self.blocks else []
             self.nbytes = sum(map(_nbytes, self.blocks))
         self.blocks.append(concatenate([self._draw(block, self.fraction)]))
         self.nbytes += _nbytes(self.blocks[-1])
-        if len(self.blocks) > 1000:
+        if len(self.blocks) > _MOST_BLOCKS:
             self.rows()
 
     def rows(self) -> Block:
@@ -80,7 +90,7 @@ class Reservoir:
 
 def stream_allowance(backend: Backend) -> int:
     """Return the bytes that a sample of a stream, or a few of its columns, may take."""
-    return backend.costs.spare_bytes // 4
+    return backend.costs.spare_bytes // _SAMPLES_IN_SPARE_BYTES
 
 
 @dataclass
@@ -123,7 +133,7 @@ class StreamSource(Source):
         )
 
     def compact(self, most_bytes: float) -> Source:
-        if self.layout.nbytes(self.backend) + 16 * self.layout.n_rows > most_bytes:
+        if self.layout.nbytes(self.backend) + BYTES_BESIDE_ROW * self.layout.n_rows > most_bytes:
             return self
         self.meter.entries += self.meter.per_pass
         return MemorySource(
@@ -139,9 +149,8 @@ def overflowing(values: Array, rest: Block, budget: float) -> StreamSource:
     """
     backend, dtype, (n_rows, n_columns) = rest.X.backend, rest.X.dtype, values.shape
     row_bytes = n_columns * backend.itemsize(dtype)
-    # A quarter of the budget is for the sample, and for the three parts that may be on their way.
-    part_rows = max(1, int(min(backend.costs.view_bytes, budget / 16) // row_bytes))
-    n_resident = int(0.75 * budget // row_bytes)
+    part_rows = max(1, int(min(backend.costs.view_bytes, budget * _PART_SHARE) // row_bytes))
+    n_resident = int(_RESIDENT_SHARE * budget // row_bytes)
     edges = [n_resident + edge for edge in even_cuts(n_rows - n_resident, part_rows)]
 
     def part(start: int, stop: int, uploaded: Array) -> Block:
@@ -164,4 +173,5 @@ def overflowing(values: Array, rest: Block, budget: float) -> StreamSource:
     drawn = rest.take(rows, Dense(backend, backend.asarray(values[to_numpy(rows)], dtype), dtype))
     sample = MemorySource([drawn.reweighted(backend.full(size, n_rows / size))], meter)
     layout = Layout(n_rows, n_columns, n_rows * n_columns, dtype, is_sparse=False)
-    return StreamSource(read, backend, layout, meter, sample, 1e-10 * (1 - n_resident / n_rows))
+    byte_seconds = _UPLOAD_BYTE_SECONDS * (1 - n_resident / n_rows)
+    return StreamSource(read, backend, layout, meter, sample, byte_seconds)
