@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from logitfit.backends import Array, Backend
+from logitfit.backends.costs import ENTRIES_PER_SCORE, FLOAT64_BYTES
 from logitfit.data import Block, Pass, Results
 from logitfit.data.columns import weights_row
 from logitfit.hessian.base import Precision, Request
@@ -12,7 +13,11 @@ from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective
 
 # Columns are collinear if, at unit variance, some combination of them has less variance than this.
+# That is some thousands of float64's roundings, so an inverse would have few digits left.
 _COLLINEAR = 1e-12
+# A column is named if its squared weight in such combinations exceeds this, and so is more than
+# rounding. By trial.
+_INVOLVED = 1e-8
 
 
 class CollinearError(ValueError):
@@ -32,7 +37,7 @@ def exact_hessian(
 ) -> FullHessian:
     """Return the data's Hessian from all rows, in float64."""
     size = objective.shape[0] * objective.shape[1]
-    if 8 * size**2 > objective.backend.costs.spare_bytes:
+    if FLOAT64_BYTES * size**2 > objective.backend.costs.spare_bytes:
         raise TooManyParametersError(size)
     return FullHessian(Request(objective, theta, 1.0, Precision.FLOAT64, previous))
 
@@ -46,7 +51,7 @@ def inverse_of(objective: Objective, matrix: Array) -> Array:
     if backend.read(spectrum[0])[0] < _COLLINEAR:
         shares = xp.sum(xp.where(spectrum < _COLLINEAR, basis**2, 0.0), axis=1)
         shares = xp.max(xp.reshape(shares, (-1, objective.shape[1])), axis=0)
-        raise CollinearError(objective.coefficients(shares > 1e-8))
+        raise CollinearError(objective.coefficients(shares > _INVOLVED))
     basis = basis * scale[:, None]
     return (basis / spectrum) @ basis.T
 
@@ -105,7 +110,9 @@ def cluster_products(hessian: FullHessian, groups: Array, n_groups: int) -> tupl
     n_scores, width = objective.loss.n_scores, objective.source.layout.n_columns + 1
     centre, groups = device.asarray(hessian.centre), device.asarray(groups)
     job = _GroupSums(objective.loss, objective.affine(hessian.theta), centre, groups, n_groups)
-    sums = job.of_all_groups(objective.source.sum(job, device, n_scores * width // 4 + 1))
+    sums = job.of_all_groups(
+        objective.source.sum(job, device, n_scores * width // ENTRIES_PER_SCORE + 1)
+    )
     (count,) = device.read(device.total(sums[:, -1] > 0))
     products = hessian.backend.asarray(device.gram(sums[:, :-1]))
     shape = n_scores, width, n_scores, width

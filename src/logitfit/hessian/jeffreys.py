@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from math import inf
 
 from logitfit.backends import Array
+from logitfit.backends.costs import ENTRIES_PER_SCORE
 from logitfit.data import Block, Pass, Results
 from logitfit.hessian.cholesky import UnusableHessianError
 from logitfit.hessian.full import FullHessian
@@ -65,7 +66,7 @@ class Jeffreys:
             hessian.uncentred(triangle.backward(backend.eye(theta.shape[1]))) / self.unit**0.5
         )
         job = _FirthGradient(objective.loss, objective.affine(theta), objective.affine(whitening))
-        loss, *gradients = objective.sum(job, theta.shape[1] // 4 + 1)
+        loss, *gradients = objective.sum(job, theta.shape[1] // ENTRIES_PER_SCORE + 1)
         loss, value = backend.read(loss, loss - triangle.log_determinant() / self.unit)
         return (
             FirthPoint(theta, value, objective.pull_back(*gradients), 0.0, loss, hessian)

@@ -18,8 +18,14 @@ from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective
 from logitfit.penalties import Penalty
 
-RANK = 48
-SKETCH_ROWS = 16 * RANK
+# The model is only a preconditioner, so these tune speed. They were chosen by trial.
+RANK = 48  # the directions that are kept
+SKETCH_ROWS = 16 * RANK  # the rows from which they are found
+_CANDIDATE_ROWS = 8 * SKETCH_ROWS  # from which those are drawn by their curvature
+_LEAST_SIZE = 4 * RANK  # with fewer rows or columns, the directions save little
+# Columns are concentrated if their effective rank is below this, and this share of their number.
+_MOST_RANK, _MOST_RANK_SHARE = 3 * RANK, 0.4
+_SKETCH_DAMPING = 1e-4  # of the diagonal of Q' C Q, which may be singular and rounded in float32
 _STALE = 4.0  # the loadings are found again once the total curvature has fallen by this factor
 _LARGEST_SHARE = 0.95  # of a column's variance, that the directions may account for
 
@@ -27,9 +33,10 @@ _LARGEST_SHARE = 0.95  # of a column's variance, that the directions may account
 def is_concentrated(source: Source, backend: Backend, centre: Array) -> bool:
     """Say whether many dense columns vary mostly in a few directions."""
     layout = source.layout
-    if layout.is_sparse or min(layout.n_rows, layout.n_columns) < 4 * RANK:
+    if layout.is_sparse or min(layout.n_rows, layout.n_columns) < _LEAST_SIZE:
         return False
-    return effective_rank(source, backend, centre) < min(3 * RANK, 0.4 * layout.n_columns)
+    most = min(_MOST_RANK, _MOST_RANK_SHARE * layout.n_columns)
+    return effective_rank(source, backend, centre) < most
 
 
 def _by_curvature(loss: Loss, affine: Affine, block: Block) -> Block:
@@ -57,12 +64,13 @@ def _loadings(objective: Objective, theta: Array, centre: Array, scale: Array) -
     directions = backend.normal((RANK, layout.n_columns), 0) / scale
     to_device = objective.source.backend.asarray
     job = _CovarianceTimes(to_device(directions, layout.dtype), to_device(centre))
-    rows = sample(objective.source, 8 * SKETCH_ROWS, None)
+    rows = sample(objective.source, _CANDIDATE_ROWS, None)
     rows = rows.map(partial(_by_curvature, objective.loss, objective.affine(theta)))
     images, weight = sample(rows, SKETCH_ROWS, None).sum(job, backend, RANK)
     images = images / (weight + TINY)
     square = images @ directions.T
-    return Factor.of(backend, square, xp.linalg.diagonal(square), 1e-4).triangle.forward(images.T).T
+    factor = Factor.of(backend, square, xp.linalg.diagonal(square), _SKETCH_DAMPING)
+    return factor.triangle.forward(images.T).T
 
 
 class LowRank(Diagonal):
