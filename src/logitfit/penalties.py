@@ -9,6 +9,9 @@ from math import inf
 
 from logitfit.backends import Array, Backend
 
+# Stands in for a ridge of zero as a divisor. Unlike TINY, it lets a lasso of 1e58 stay finite.
+_LEAST_RIDGE = 1e-250
+
 
 @dataclass(frozen=True)
 class Penalty:
@@ -107,7 +110,7 @@ class Penalty:
         balance = 1.0 - 2.0 * backend.arange(n_scores + 1, xp.float64)[:, None] / n_scores
         # Without a ridge term the penalty may be flat in c; staying put then keeps the zeros.
         middle = xp.where(self.ridge > 0, xp.mean(theta, axis=0), 0.0)
-        level = middle + balance * self.lasso / xp.maximum(self.ridge, 1e-250)
+        level = middle + balance * self.lasso / xp.maximum(self.ridge, _LEAST_RIDGE)
         shift = xp.sort(xp.concat([theta, level]), axis=0, stable=False)[n_scores, :]
         if self.bounds is None:
             return shift

@@ -76,15 +76,15 @@ def choose(
             weight, to_numpy(transform.centre) * scale + shift, to_numpy(transform.spread) ** 2
         )
     origin = shift if settings.fit_intercept and not plain else 0.0
-    deviation = transform.spread if transform.scale is None else transform.spread / transform.scale
+    spread = transform.spread if transform.scale is None else transform.spread / transform.scale
     chosen = Coordinates(
-        source, backend, transform.centre, deviation, shift, scale, origin, 1 / scale, moments
+        source, backend, transform.centre, spread, shift, scale, origin, 1 / scale, moments
     )
     if not settings.standardize:
         return chosen
-    spread = np.sqrt(np.where(moments.variance > 0, moments.variance, 1.0))
+    std = np.sqrt(np.where(moments.variance > 0, moments.variance, 1.0))
     if not plain:
-        return replace(chosen, penalty_scale=spread)
-    source = source.reframed(None, spread)
+        return replace(chosen, penalty_scale=std)
+    source = source.reframed(None, std)
     origin = moments.mean if settings.fit_intercept else 0.0
-    return replace(chosen, source=source, scale=spread, origin=origin, penalty_scale=1.0)
+    return replace(chosen, source=source, scale=std, origin=origin, penalty_scale=1.0)

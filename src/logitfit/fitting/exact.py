@@ -1,4 +1,4 @@
-"""The default solver's plan: find a good start cheaply, then minimise to the promised gap."""
+"""The default solver's plan: find a good start cheaply, then minimise to the guaranteed gap."""
 
 import logging
 from dataclasses import replace
@@ -24,6 +24,10 @@ _log = logging.getLogger(__name__)
 
 # A wide problem moves to its row space at once if that costs no more passes than this.
 _FEW_PASSES = 25
+# The intercept's gradient over the root of F is roughly its error in standard errors. Below these,
+# it is put down to rounding. They were chosen by trial.
+_NULL_SLOPE_FLOAT32, _NULL_SLOPE_FLOAT64 = 1e-4, 1e-9
+_TO_ROUNDING = StoppingCriteria(polish=1e-15)  # a few of float64's roundings of F
 
 
 def _null_value(objective: Objective) -> float:
@@ -35,9 +39,9 @@ def _null_value(objective: Objective) -> float:
 def null_if_optimal(objective: Objective) -> Point | None:
     """Return the null model, unless an offset makes another intercept better."""
     point, backend = first_point(objective, objective.null()), objective.backend
-    (pull,) = backend.read(backend.xp.max(backend.xp.abs(point.gradient[:, -1])))
-    precision = 1e-9 if objective.source.is_float64 else 1e-4
-    return point if not objective.intercept or pull < precision * point.value**0.5 else None
+    (slope,) = backend.read(backend.xp.max(backend.xp.abs(point.gradient[:, -1])))
+    precision = _NULL_SLOPE_FLOAT64 if objective.source.is_float64 else _NULL_SLOPE_FLOAT32
+    return point if not objective.intercept or slope < precision * point.value**0.5 else None
 
 
 def least_without_features(objective: Objective) -> float:
@@ -51,9 +55,7 @@ def least_without_features(objective: Objective) -> float:
     narrow.penalty = replace(
         narrow.penalty, lasso=0 * narrow.penalty.ridge, bounds=(-held, held), any_free=False
     )
-    return newton.minimise(
-        narrow, narrow.evaluate(narrow.null()), StoppingCriteria(polish=1e-15)
-    ).point.value
+    return newton.minimise(narrow, narrow.evaluate(narrow.null()), _TO_ROUNDING).point.value
 
 
 def _no_worse_than_null(objective: Objective, theta: Array) -> Point:

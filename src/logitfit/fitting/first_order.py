@@ -15,13 +15,16 @@ from logitfit.solvers import stochastic
 from logitfit.solvers.duality import Bound
 from logitfit.solvers.result import PROMISED_GAP, Result, Stop, first_point
 
-_STEPS = 1000
-_EPOCHS = 10
+_STEPS, _EPOCHS = 1000, 10  # what `max_iter` defaults to, for "gd" and for "sgd"
+_REFERENCE_TIGHTENING = 100  # so that the error in F* is a hundredth of the gap that is measured
+# By default, a batch is sized for about this many steps in an epoch, within these rows. By trial.
+_STEPS_PER_EPOCH, _SMALL_BATCH, _LARGE_BATCH = 100, 64, 256
+_DIVERGED_RATIO = 1.1  # of the last F to the first; less may be the batches' noise. By trial.
 
 
 def _optimum(problem: Problem) -> Result:
     """Find F* with the exact solver, so that a gap is measured and not guessed."""
-    tol = min(problem.settings.tol or PROMISED_GAP, PROMISED_GAP) / 100
+    tol = min(problem.settings.tol or PROMISED_GAP, PROMISED_GAP) / _REFERENCE_TIGHTENING
     settings = replace(problem.settings, solver="auto", tol=tol, max_iter=None, report=None)
     reference = Problem(problem.training, settings)
     return exact.solve(reference.objective, exact_criteria(reference, reference.objective))
@@ -49,7 +52,8 @@ def _epoch(problem: Problem, state: stochastic.State, total_weight: float, seed:
     layout = problem.objective.source.layout
     # A batch should have at least as many entries as a step has parameters to update.
     least = layout.n_rows * layout.n_columns // max(layout.entries, 1)
-    size = settings.batch_size or max(min(256, layout.n_rows // 100), 64, least)
+    usual = min(_LARGE_BATCH, layout.n_rows // _STEPS_PER_EPOCH)
+    size = settings.batch_size or max(usual, _SMALL_BATCH, least)
     moments, asarray = problem.coordinates.moments, objective.backend.asarray
     mean, variance = asarray(moments.mean - problem.coordinates.shift), asarray(moments.variance)
     descent = stochastic.Descent(objective, total_weight, settings.learning_rate, (mean, variance))
@@ -96,7 +100,7 @@ def stochastic_descent(problem: Problem, start: Array | None) -> Result:
         ):
             bound = Bound(gap if optimum().bound.gap < inf else inf)
             return replace(result, stop=Stop.CONVERGED, values=values, bound=bound)
-    diverged = first_value is not None and values[-1] > 1.1 * first_value
+    diverged = first_value is not None and values[-1] > _DIVERGED_RATIO * first_value
     return replace(result, stop=Stop.DIVERGED if diverged else result.stop, values=values)
 
 
@@ -113,7 +117,7 @@ class Online:
 def after_fit(fit: Fit, training: TrainingSet) -> Online:
     """Return the state in which `update` gives a fitted model the weight of its rows."""
     n_rows = training.source.layout.n_rows
-    return Online(fit.model, n_rows // 64, n_rows * training.weight_unit, fit.moments)
+    return Online(fit.model, n_rows // _SMALL_BATCH, n_rows * training.weight_unit, fit.moments)
 
 
 def update(

@@ -16,8 +16,18 @@ from logitfit.solvers import firth
 from logitfit.solvers.result import Stop, StoppingCriteria, first_point
 
 _GAP = 1e-14  # of the penalised log likelihood: about 1e-7 standard errors
-_PROFILE_GAP = 1e-10
-_STEPS = 500
+_PROFILE_GAP = 1e-10  # leaves a likelihood-ratio statistic within twice this
+_STEPS = 500  # only ends an iteration that fails to converge
+# Newton's method squares this error in the signed root, with the one step that still follows.
+_ROOT_TOLERANCE = 1e-4
+_MOST_GROWTH = 3  # a limit's search bisects as if it lay within this many times the last distance
+_ERRORS_PER_STAGE, _MOST_EXTRA_STAGES = 4, 3  # on the way to zero, in standard errors. By trial.
+# With this many rows a parameter the ordinary fit is close, and its steps cost a tenth as much.
+_MANY_ROWS = 100
+_ORDINARY_START = StoppingCriteria(relative=1.0, absolute=1e-3, max_iter=12, rough=True)
+# That start is dropped if its scaled Hessian has an eigenvalue of about this or less, as separated
+# classes or collinear columns give it. By trial.
+_NEARLY_SINGULAR = 1e-10
 
 
 class ProfileError(ArithmeticError):
@@ -43,13 +53,10 @@ def penalised_log_likelihood(problem: Problem, value: float) -> float:
 
 def _start(problem: Problem, jeffreys: Jeffreys) -> FirthPoint:
     objective, point = jeffreys.objective, None
-    if objective.source.layout.n_rows > 100 * objective.shape[1] and not problem.is_small:
-        # With many rows the ordinary fit is close, and its steps cost a tenth as much.
-        ordinary = exact.solve(
-            objective, StoppingCriteria(relative=1.0, absolute=1e-3, max_iter=12, rough=True)
-        )
+    if objective.source.layout.n_rows > _MANY_ROWS * objective.shape[1] and not problem.is_small:
+        ordinary = exact.solve(objective, _ORDINARY_START)
         point = jeffreys.evaluate(ordinary.point.theta) if ordinary.stop is Stop.CONVERGED else None
-    if point is None or point.hessian.is_ill_conditioned(1e-10):
+    if point is None or point.hessian.is_ill_conditioned(_NEARLY_SINGULAR):
         point = jeffreys.evaluate(first_point(objective, objective.null()).theta)
         if point is None:
             raise OverflowError
@@ -109,7 +116,8 @@ class Profile:
     def statistic(self) -> float:
         """Return the likelihood-ratio statistic against a value of zero."""
         # A far value is approached in stages, so that each solve starts near its answer.
-        stages, point, lost = 1 + min(3, int(abs(self.estimate) / self.error / 4)), self.best, 0.0
+        extra = int(abs(self.estimate) / self.error / _ERRORS_PER_STAGE)
+        stages, point, lost = 1 + min(_MOST_EXTRA_STAGES, extra), self.best, 0.0
         for stage in reversed(range(stages)):
             point, lost, _ = self._move(point, self.estimate * stage / stages)
         return lost
@@ -126,11 +134,11 @@ class Profile:
             root, slope = sqrt(lost), slope * side
             inside, outside = (distance, outside) if root < abs(z) else (inside, distance)
             following = distance + 2 * root * (abs(z) - root) / slope if slope > 0 else inf
-            if abs(root - abs(z)) < 1e-4 and slope > 0:
+            if abs(root - abs(z)) < _ROOT_TOLERANCE and slope > 0:
                 return float(self.estimate + side * following)
             distance = (
                 following
                 if inside < following < min(outside, 2 * distance)
-                else (inside + min(outside, 3 * distance)) / 2
+                else (inside + min(outside, _MOST_GROWTH * distance)) / 2
             )
         raise ProfileError

@@ -9,23 +9,29 @@ from dataclasses import dataclass, replace
 from math import inf
 
 from logitfit.backends import Array
+from logitfit.backends.costs import FLOAT64_BYTES
 from logitfit.data import Block, Dense, MemorySource, Pass, Results
 from logitfit.hessian.cholesky import NOISE, Factor, UnusableHessianError
 from logitfit.objective import Objective
 from logitfit.solvers.result import Result, StoppingCriteria
+
+_BYTES_PER_ENTRY = 4 * FLOAT64_BYTES  # room for four rows x rows matrices at once
+_FACTORISATIONS = 4  # one for L, and three times its arithmetic to apply L^-1 to the kernel
+_GAP_SHARE = 0.1  # of the gap that is asked for; the rest allows for rounding on the way back
 
 
 def cost_in_passes(objective: Objective) -> float:
     """Estimate what the change of basis costs, which is infinite where it does not apply."""
     backend, layout, penalty = objective.source.backend, objective.source.layout, objective.penalty
     n_rows = layout.n_rows
-    if layout.n_columns < 2 * n_rows or 32 * n_rows**2 > backend.costs.spare_bytes:
+    if layout.n_columns < 2 * n_rows or _BYTES_PER_ENTRY * n_rows**2 > backend.costs.spare_bytes:
         return inf
     if not (penalty.smooth and penalty.all_ridged) or objective.source.whole() is None:
         return inf
     if n_rows**2 > layout.entries:
         return inf  # the square matrix would be larger than the sparse one
-    seconds = layout.kernel_seconds(backend) + 4 * backend.costs.factorisation * n_rows**3
+    algebra = _FACTORISATIONS * backend.costs.factorisation * n_rows**3
+    seconds = layout.kernel_seconds(backend) + algebra
     return seconds / objective.pass_seconds()
 
 
@@ -56,7 +62,10 @@ def solve_among_rows(
     diagonal = xp.linalg.diagonal(kernel)
     try:
         factor = Factor.of(
-            backend, xp.asarray(kernel, copy=True), diagonal + xp.mean(diagonal), NOISE[8]
+            backend,
+            xp.asarray(kernel, copy=True),
+            diagonal + xp.mean(diagonal),
+            NOISE[FLOAT64_BYTES],
         )
     except UnusableHessianError:
         return None
@@ -70,10 +79,8 @@ def solve_among_rows(
         spread=0 * ones[0, :],
         anchor=None,
     )
-    result = solve(
-        reduced,
-        replace(criteria, relative=0.1 * criteria.relative, absolute=0.1 * criteria.absolute),
-    )
+    relative, absolute = _GAP_SHARE * criteria.relative, _GAP_SHARE * criteria.absolute
+    result = solve(reduced, replace(criteria, relative=relative, absolute=absolute))
     theta = result.point.theta
     mixture = factor.triangle.backward(backend.asarray(objective.coefficients(theta)))
     (combined,) = source.in_float64().sum(_CombinedRows(mixture), objective.backend)

@@ -16,6 +16,10 @@ from logitfit.data import Block, Pass, Results, Source
 from logitfit.losses import Loss, log_loss_for
 from logitfit.penalties import Penalty
 
+# For the estimate of a pass's time. These are rough, and only tune speed.
+_PRODUCTS_PER_PASS = 1.6  # there are two, but the second finds the block in cache
+_CALLS_PER_PASS = 30  # array calls
+
 
 @dataclass(slots=True)
 class Point:
@@ -287,9 +291,12 @@ class Objective:
     def pass_seconds(self) -> float:
         """Estimate the time of `evaluate`."""
         layout, device, n_scores = self.source.layout, self.source.backend, self.loss.n_scores
-        costs, products = device.costs, 1.6 * layout.product_seconds(device, n_scores)
+        costs, products = (
+            device.costs,
+            _PRODUCTS_PER_PASS * layout.product_seconds(device, n_scores),
+        )
         return (
-            30 * costs.call
+            _CALLS_PER_PASS * costs.call
             + self.source.pass_overhead()
             + products
             + layout.n_rows * n_scores * costs.score

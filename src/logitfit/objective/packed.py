@@ -6,6 +6,7 @@ The margins are then theta A, the gradient is R A' and the Hessian is A diag(h) 
 from dataclasses import replace
 
 from logitfit.backends import Array
+from logitfit.backends.costs import FLOAT64_BYTES
 from logitfit.objective.chain_rule import Objective, Point
 from logitfit.objective.curvature import add_across_classes, weighted_factors
 
@@ -37,14 +38,14 @@ class Packed(Objective):
             )
 
     def evaluate(self, theta: Array, direction: Array | None = None) -> Point:
-        backend, block, pull = self.backend, self.block, self.penalty.gradient(theta)
+        backend, block, of_ridge = self.backend, self.block, self.penalty.gradient(theta)
         self.source.meter.entries += self.source.layout.entries
         margins = block.with_offset(theta @ self.columns)
         losses, residuals = self.loss.loss_and_residual(margins, block.labels, block.weights)
-        gradient = residuals @ self.columns.T + pull
+        gradient = residuals @ self.columns.T + of_ridge
         loss, ridge, slope = backend.read(
             backend.total(losses),
-            backend.dot(pull, theta),
+            backend.dot(of_ridge, theta),
             backend.dot(gradient, theta if direction is None else direction),
         )
         lasso = 0.0 if self.penalty.smooth else backend.read(self.penalty.lasso_value(theta))[0]
@@ -74,7 +75,8 @@ def is_small(objective: Objective, n_columns: int) -> bool:
         )
     seconds = layout.gram_seconds(backend, n_scores) + backend.costs.factorisation * size**3
     most_calls = _MOST_CALLS if penalty.smooth else _MOST_CALLS_FOR_LASSO
-    fits = 8 * size * layout.n_rows < source.copy_allowance() and source.whole() is not None
+    nbytes = FLOAT64_BYTES * size * layout.n_rows
+    fits = nbytes < source.copy_allowance() and source.whole() is not None
     return fits and seconds < most_calls * backend.costs.call
 
 

@@ -10,10 +10,12 @@ from logitfit.losses import Loss
 from logitfit.objective.chain_rule import Affine, Objective
 from logitfit.objective.curvature import Largest
 
-# A row may go the wrong way by this share of the terms that make up its margin.
+# A row may go the wrong way by this share of the terms that make up its margin. That is about
+# a hundred of float32's roundings, and was chosen by trial.
 _SLACK = 1e-5
-# A column is responsible if it moves its rows by this share of what the most telling column does.
-_TELLING = 1e-3
+# A column is responsible if it moves its rows by this share of the largest effect. By trial.
+_LEAST_EFFECT = 1e-3
+_TINY_FLOAT32 = 1e-30  # keeps a divisor from being zero, where TINY would itself round to zero
 
 
 def _counted(block: Block) -> Array:
@@ -39,7 +41,7 @@ class _WorstAndBestLeads(Largest):
 
     def on_block(self, block: Block) -> Results:
         xp = self.loss.backend.xp
-        terms = self.sizes.scores(block.with_matrix(block.X.apply(xp.abs))) + 1e-30
+        terms = self.sizes.scores(block.with_matrix(block.X.apply(xp.abs))) + _TINY_FLOAT32
         leads = self.loss.leads(self.direction.scores(block), block.labels)
         leads = leads * _counted(block) / terms
         return xp.astype(xp.max(-leads), xp.float64), xp.astype(xp.max(leads), xp.float64)
@@ -54,28 +56,28 @@ def _unhindered(objective: Objective, direction: Array) -> Array:
     return xp.where(free, direction, 0.0)
 
 
-def _telling(objective: Objective, direction: Array) -> Array:
+def _influential(objective: Objective, direction: Array) -> Array:
     """Return a mask (1, width) of the columns that move the rows in which they are not zero."""
     backend, xp = objective.backend, objective.backend.xp
     sums, counts = objective.sum(_Magnitudes())
     typical = objective.join(sums / xp.maximum(counts, 1.0), backend.full((1, 1), 1))
     effects = xp.max(xp.abs(direction), axis=0, keepdims=True) * typical
-    return effects > _TELLING * xp.max(effects)
+    return effects > _LEAST_EFFECT * xp.max(effects)
 
 
 def separating_columns(objective: Objective, direction: Array) -> Array | None:
     """Return a mask of the columns responsible, if a direction separates the rows."""
     backend, xp, loss = objective.backend, objective.backend.xp, objective.loss
     direction = _unhindered(objective, direction)
-    telling = _telling(objective, direction)
+    influential = _influential(objective, direction)
     # What is left of the other columns' convergence is noise, which would tip the rows that tie.
-    for candidate in (xp.where(telling, direction, 0.0), direction):
+    for candidate in (xp.where(influential, direction, 0.0), direction):
         sizes = objective.affine(xp.max(xp.abs(candidate), axis=0, keepdims=True))
         sizes.constant = abs(sizes.constant)
         job = _WorstAndBestLeads(loss, objective.affine(candidate), sizes)
         worst, best = backend.read(*objective.sum(job, loss.n_scores))
         if best > 0 and worst <= _SLACK * min(best, 1):
-            return objective.coefficients(telling)[0, :]
+            return objective.coefficients(influential)[0, :]
     return None
 
 

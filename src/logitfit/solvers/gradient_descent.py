@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
-from logitfit.backends import Array
+from logitfit.backends import TINY, Array
 from logitfit.data import Block, Pass, Results
 from logitfit.objective import Objective
 from logitfit.objective.chain_rule import Affine
@@ -22,9 +22,10 @@ from logitfit.solvers.duality import Bound
 from logitfit.solvers.line_search import rounding_of
 from logitfit.solvers.result import Result, Stop, StoppingCriteria, first_point
 
-_POWER_STEPS = 8
+_POWER_STEPS = 8  # `safe_rate` needs the norm only to within a factor of two
 # F may rise by this share of its first value before the rate is blamed; less may be rounding.
 _RISE = 1e-5
+_BLOWN_UP = 1e100  # times its first value, F has diverged; stopping here forestalls overflow
 
 
 def minimise(
@@ -43,22 +44,20 @@ def minimise(
     first_value, total_weight = point.value, objective.source.layout.n_rows  # weights have mean 1
     step = (rate or safe_rate(objective)) / total_weight
     values: list[float] = []
-    rose = False
+    rose, last_rise = False, 0.0
     while len(values) < criteria.max_iter:
         moved = objective.evaluate(
             objective.penalty.prox(point.theta - step * point.gradient, step)
         )
-        if not moved.value < 1e100 * first_value:
+        if not moved.value < _BLOWN_UP * first_value:
             return Result(point, Stop.DIVERGED, values or [point.value])
         gain, point = point.value - moved.value, moved
         values.append(point.value)
         if criteria.report:
             criteria.report(point.value, abs(gain))
         # Too large a rate may also swing for ever, with F rising on every other step.
-        rose = (
-            len(values) > 1
-            and max(-gain, values[-2] - values[max(-3, -len(values))]) > _RISE * first_value
-        )
+        rose = len(values) > 1 and max(-gain, last_rise) > _RISE * first_value
+        last_rise = -gain if len(values) > 1 else 0.0
         if (
             criteria.relative
             and abs(gain) <= criteria.gap(point.value)
@@ -106,7 +105,7 @@ def safe_rate(objective: Objective) -> float:
     backend, xp = objective.backend, objective.backend.xp
     vector = backend.normal((1, objective.shape[1]), 0)
     for _ in range(_POWER_STEPS):
-        vector = vector / (xp.sqrt(backend.dot(vector, vector)) + 1e-300)
+        vector = vector / (xp.sqrt(backend.dot(vector, vector)) + TINY)
         vector = objective.pull_back(*objective.sum(_SecondMomentTimes(objective.affine(vector))))
     norm, ridge = backend.read(
         xp.sqrt(backend.dot(vector, vector)), xp.max(objective.penalty.ridge)

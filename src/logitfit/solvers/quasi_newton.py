@@ -5,7 +5,7 @@ from collections.abc import Callable
 from logitfit.backends import Array
 from logitfit.objective import Objective
 
-_MEMORY = 10
+_MEMORY = 10  # pairs that are kept: the customary number, as in L-BFGS-B
 
 
 class Memory:

@@ -12,7 +12,13 @@ from logitfit.solvers.line_search import Step
 
 _log = logging.getLogger(__name__)
 
+# These were chosen by trial. They only pick the directions that `separating_columns` tests.
 _VANISHED = 1e-9  # of a direction's curvature at zero
+_COLLINEAR = 1e-12  # an eigenvalue, at a unit diagonal, that is taken for rounding
+_NEGLIGIBLE = 1e-9  # of the smallest column scale: a direction this short is none
+_NEARLY_SINGULAR = 1e-10  # a scaled Hessian's eigenvalue that suggests a vanished curvature
+_LOSS_PER_ROW = 1e-7  # below which the parameters are first looked at
+_FURTHER_FALL = 1e-3  # the factor by which F must then fall before each further look
 
 
 def _flattened_parts(
@@ -32,12 +38,13 @@ def _flattened_parts(
     free = xp.tile(objective.penalty.unpenalised(), (shape[0],)) & (diagonal > 0)
     scale = xp.where(free, diagonal**-0.5, 0.0)
     spectrum, basis = xp.linalg.eigh(start.of_data * scale * scale[:, None])
-    whitening = xp.where(spectrum > 1e-12, basis / xp.sqrt(xp.abs(spectrum)), 0.0) * scale[:, None]
+    whitening = xp.where(spectrum > _COLLINEAR, basis / xp.sqrt(xp.abs(spectrum)), 0.0)
+    whitening = whitening * scale[:, None]
     ratios, basis = xp.linalg.eigh(whitening.T @ now.of_data @ whitening)
     flat = xp.where(ratios < _VANISHED, whitening @ basis, 0.0)
     if (
         not backend.read(xp.max(xp.abs(flat)))[0]
-        > 1e-9 * backend.read(xp.min(xp.where(free, scale, inf)))[0]
+        > _NEGLIGIBLE * backend.read(xp.min(xp.where(free, scale, inf)))[0]
     ):
         return []
     centred = (
@@ -55,14 +62,14 @@ class SeparationWatch:
     def __init__(self, objective: Objective) -> None:
         self.active = objective.penalty.any_free
         self.columns: Array | None = None
-        self.threshold = 1e-7 * objective.source.layout.n_rows
+        self.threshold = _LOSS_PER_ROW * objective.source.layout.n_rows
         self.creeping: Array | None = None  # the last step that crept
 
     def at_point(self, objective: Objective, point: Point, *, stalled: bool = False) -> None:
         """If next to no loss is left, the parameters themselves may separate every row."""
         if self.active and self.columns is None and (stalled or point.value < self.threshold):
             _log.debug("separation: looking at the parameters")
-            self.threshold = 1e-3 * point.value
+            self.threshold = _FURTHER_FALL * point.value
             self.columns = separating_columns(objective, point.theta)
             if self.columns is not None or stalled:
                 self.look_at_each_column(objective)
@@ -88,7 +95,7 @@ class SeparationWatch:
         self.at_point(objective, point, stalled=stalled)
         if self.columns is not None or not isinstance(hessian, FullHessian):
             return
-        if stalled or self.creeping is not None or hessian.is_ill_conditioned(1e-10):
+        if stalled or self.creeping is not None or hessian.is_ill_conditioned(_NEARLY_SINGULAR):
             _log.debug("separation: looking at the directions that have lost their curvature")
             guesses = [point.theta] if self.creeping is None else [point.theta, self.creeping]
             found = (

@@ -8,12 +8,16 @@ answer is an average of the iterates, which takes out most of their noise.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from logitfit.backends import Array
+from logitfit.backends import TINY, Array
 from logitfit.data import Block
 from logitfit.objective import Objective
 
+_MAX_CURVATURE = 0.25  # of the loss in one margin: p (1 - p) at p = 1/2
+# The rest shape the steps, and were chosen by trial.
 _PATIENCE = 100  # steps after which the length starts to shrink
 _RECENCY = 2  # the average weighs step t as t to this power
+_CURVATURE_FLOOR = 0.1  # of the most that a row can have, shared among its scores
+_TRUSTED_ROWS = 64  # a smaller batch takes a shorter step
 
 
 @dataclass
@@ -52,9 +56,9 @@ class Descent:
                 mean = mean if objective.anchor is None else mean + objective.anchor
                 mean, variance = 0 * mean, variance + mean * mean
             self.mean = objective.join(mean, backend.full(1, 0))
-            spread = objective.join(variance, backend.full(1, 1))
-            curvature = 0.25 * spread + objective.penalty.ridge / total_weight
-            self.scales = xp.where(spread > 0, 1.0 / curvature, 0.0)
+            variances = objective.join(variance, backend.full(1, 1))
+            curvature = _MAX_CURVATURE * variances + objective.penalty.ridge / total_weight
+            self.scales = xp.where(variances > 0, 1.0 / curvature, 0.0)
 
     def step(self, state: State, batch: Block) -> None:
         """Take one step, without waiting for the device."""
@@ -100,9 +104,11 @@ class Descent:
         # A row's curvature is at most its residual. The floor allows for its growing along the
         # step.
         sizes = xp.abs(residuals)
-        most = batch.weigh(xp.ones_like(residuals)) * (0.25 / batch.n_rows)
-        curvatures = xp.minimum(sizes + 0.1 * most / residuals.shape[0], most)
+        most = batch.weigh(xp.ones_like(residuals)) * (_MAX_CURVATURE / batch.n_rows)
+        curvatures = xp.minimum(sizes + _CURVATURE_FLOOR * most / residuals.shape[0], most)
         curvature = backend.total(curvatures * xp.square(changes)) + of_ridge
         # A few rows say little, however well a long step would fit them.
-        trust = min(1.0, (batch.n_rows / 64) ** 0.5) / (1 + state.steps / _PATIENCE) ** 0.5
-        return 0.5 * trust * slope / (curvature + 1e-300)
+        trust = (
+            min(1.0, (batch.n_rows / _TRUSTED_ROWS) ** 0.5) / (1 + state.steps / _PATIENCE) ** 0.5
+        )
+        return 0.5 * trust * slope / (curvature + TINY)
