@@ -13,17 +13,22 @@ if TYPE_CHECKING:
 
 __all__ = ["coefficient_path", "cv_curve", "loss_curve", "odds_ratios"]
 
-_MOST_LABELLED = 10
+_MOST_LABELLED = 10  # curves: the colours in Matplotlib's default cycle
+_MOST_MARKED = 40  # points on a curve, from which on their markers would run together
+_WIDTH, _HEIGHT = 6.4, 4.0  # of a new figure, in inches
+_FOREST_MARGIN, _FOREST_ROW = 1.2, 0.3  # inches of a forest plot's height: once, and for each ratio
+_CLASS_BAND = 0.7  # the share of the space between two terms that one term's classes take
+_THIN_LINE, _CAP_SIZE = 0.6, 3  # in points
 
 
-def _axes(ax: "Axes | None", height: float = 4.0) -> "Axes":
+def _axes(ax: "Axes | None", height: float = _HEIGHT) -> "Axes":
     if ax is not None:
         return ax
     try:
         import matplotlib.pyplot as plt
     except ImportError as error:
         raise ImportError("Plots need Matplotlib: install logitfit's 'plot' extra.") from error
-    return plt.subplots(figsize=(6.4, height), layout="constrained")[1]
+    return plt.subplots(figsize=(_WIDTH, height), layout="constrained")[1]
 
 
 def _plain(name: Any) -> str:
@@ -36,7 +41,9 @@ def loss_curve(model: Any, ax: "Axes | None" = None) -> "Axes":
     """Plot the objective, over the total weight, after each iteration."""
     check_is_fitted(model, "loss_curve_")
     ax, losses = _axes(ax), model.loss_curve_
-    ax.plot(np.arange(1, len(losses) + 1), losses, marker="o" if len(losses) < 40 else None)
+    ax.plot(
+        np.arange(1, len(losses) + 1), losses, marker="o" if len(losses) < _MOST_MARKED else None
+    )
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.set(xlabel="iteration", ylabel="mean loss, with penalty")
     return ax
@@ -60,7 +67,7 @@ def coefficient_path(
         from matplotlib.collections import LineCollection
 
         rest = np.stack(np.broadcast_arrays(path.Cs[order], curves[:, _MOST_LABELLED:].T), axis=-1)
-        ax.add_collection(LineCollection(list(rest), colors="0.8", linewidths=0.6))
+        ax.add_collection(LineCollection(list(rest), colors="0.8", linewidths=_THIN_LINE))
     for curve, entry in zip(curves.T, ranked[:_MOST_LABELLED], strict=False):
         name = (
             f"x{columns[entry]}"
@@ -85,7 +92,7 @@ def cv_curve(model: LogisticRegressionCV, ax: "Axes | None" = None) -> "Axes":
             mean[order],
             error[order],
             marker="o",
-            capsize=3,
+            capsize=_CAP_SIZE,
             label=f"l1_ratio={l1_ratio:g}",
         )
     ax.axvline(model.C_, color="0.4", linestyle="--", label=f"chosen C={model.C_:.3g}")
@@ -103,11 +110,13 @@ def odds_ratios(summary: Any, ax: "Axes | None" = None) -> "Axes":
     first = int(summary.has_intercept)
     terms, ratios = summary.terms[first:], np.atleast_2d(summary.odds_ratio)[:, first:]
     intervals = np.exp(summary.conf_int).reshape(len(ratios), -1, 2)[:, first:]
-    ax = _axes(ax, height=1.2 + 0.3 * ratios.size)
+    ax = _axes(ax, height=_FOREST_MARGIN + _FOREST_ROW * ratios.size)
     for k, (ratio, interval) in enumerate(zip(ratios, intervals, strict=True)):
-        places = np.arange(len(terms)) + 0.7 * ((k + 0.5) / len(ratios) - 0.5)
+        places = np.arange(len(terms)) + _CLASS_BAND * ((k + 0.5) / len(ratios) - 0.5)
         name = _plain(f"{summary.classes[k + 1]} vs {summary.classes[0]}")
-        ax.errorbar(ratio, places, xerr=np.abs(interval.T - ratio), fmt="o", capsize=3, label=name)
+        ax.errorbar(
+            ratio, places, xerr=np.abs(interval.T - ratio), fmt="o", capsize=_CAP_SIZE, label=name
+        )
     ax.axvline(1, color="0.4", linestyle="--")
     ax.set_yticks(range(len(terms)), [_plain(term) for term in terms])
     ax.set(

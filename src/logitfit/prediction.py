@@ -14,9 +14,12 @@ from logitfit.fitting import Model
 from logitfit.losses import Loss, log_loss_for
 
 # float32 is given up where the terms of a margin add up to this, since they must then cancel.
+# Below it, their rounding moves a margin by about 1e-5 at most.
 _CANCELLING = 100.0
-_PROBED_ROWS = 16
-_FEW_ENTRIES = 1 << 14
+_MANY_TERMS = 100  # in a row, beyond which that limit grows with the root of their number
+_PROBED_ROWS = 16  # a column that lies far from zero does so in nearly every row
+_FEW_ENTRIES = 1 << 14  # up to here, float64 is used without probing, as it costs little
+_FEWEST_ROWS = 256  # in a block, for products with many scores to keep their speed
 
 OUTPUTS: dict[str, Callable[[Loss, Array], Array]] = {
     "margins": lambda _, margins: margins[0, :] if margins.shape[0] == 1 else margins.T,
@@ -38,7 +41,7 @@ def _precision(X: Matrix, model: Model) -> DType:
         backend.asarray(np.abs(model.coef).max(axis=0, keepdims=True), xp.float64)
     )
     # Independent rounding errors in many small terms largely cancel.
-    allowed = _CANCELLING * max(1.0, X.entries / X.shape[0] / 100) ** 0.5
+    allowed = _CANCELLING * max(1.0, X.entries / X.shape[0] / _MANY_TERMS) ** 0.5
     return xp.float32 if backend.read(xp.max(terms))[0] < allowed else xp.float64
 
 
@@ -52,7 +55,7 @@ def predict(X: Matrix, model: Model, output: str, offset: Array | None = None) -
         backend.for_csr_products(model.coef) if X.is_sparse else model.coef, X.dtype
     )
     intercept = backend.asarray(model.intercept[:, None], X.dtype)
-    edges = list(pairwise(X.cuts(max(backend.costs.block_scores // n_scores, 256))))
+    edges = list(pairwise(X.cuts(max(backend.costs.block_scores // n_scores, _FEWEST_ROWS))))
     result = _empty_result(backend, output, X.shape[0], loss, given)
 
     def rows_of(span: tuple[int, int]) -> Matrix:

@@ -17,7 +17,13 @@ from logitfit.data.training import TrainingSet, class_totals
 from logitfit.estimators import inputs, intake, labels
 from logitfit.estimators.intake import Labelled
 
-_BYTE_SECONDS = 1e-9
+_BYTE_SECONDS = 1e-9  # assumes that batches are read at 1 GB/s
+# Two passes' sums may differ by this share, from the order of their float64 additions, and by this
+# many times the typical rounding of the products with X. Both are generous, and chosen by trial.
+_SUM_TOLERANCE, _PRODUCT_ROUNDINGS = 1e-12, 30
+# Labels are judged as if at least this many rows had been seen, since early ones are often new.
+_LEAST_ROWS_ASSUMED = 20_000
+_N_FIELDS = 4  # X, y, weights and offset
 _ONE_SHOT = (
     "batches must be readable more than once, since a fit takes a few passes. Pass a list, or a "
     "function that returns a fresh iterator, such as `lambda: read_batches(path)`. For data that "
@@ -52,7 +58,8 @@ class _Tally:
 
     def matches(self, other: "_Tally", eps: float) -> bool:
         # Rows in another order give the same sums, up to rounding.
-        slack = 1e-12 * abs(self.sums[:2]) + 30 * eps * np.sqrt([0, self.sums[2]])
+        of_products = _PRODUCT_ROUNDINGS * eps * np.sqrt([0, self.sums[2]])
+        slack = _SUM_TOLERANCE * abs(self.sums[:2]) + of_products
         return self.n_rows == other.n_rows and not (abs(self.sums - other.sums)[:2] > slack).any()
 
 
@@ -64,7 +71,7 @@ class Batches:
     ) -> None:
         self.open = batches if callable(batches) else lambda: batches
         self.check_features = check_features
-        self.sizes = (4,) if with_offset else (2, 3)
+        self.sizes = (_N_FIELDS,) if with_offset else range(2, _N_FIELDS)
         self.codes: dict[Any, int] = {}  # each label's number, in the order first seen
         self.label_types: set[Any] = set()
         if isinstance(batches, Iterator) and not callable(batches):
@@ -85,7 +92,7 @@ class Batches:
                 raise ValueError(
                     f"Each batch must be (X, y) or (X, y, weight). Got {type(batch).__name__}."
                 )
-            X, y, weights, offset = (*batch, None, None)[:4]
+            X, y, weights, offset = (*batch, None, None)[:_N_FIELDS]
             y = labels.check_labels(y, "fit_batches")
             if y.shape[0] or np.shape(batch[0])[0]:
                 yield self.check_features(X), y, weights, offset
@@ -109,7 +116,7 @@ class Batches:
             tally.add(block, probe)
             if not np.isfinite(tally.sums[1]):
                 check_finite(MemorySource([block]))
-            labels.check_not_identifiers(len(self.codes), max(tally.n_rows, 20_000))
+            labels.check_not_identifiers(len(self.codes), max(tally.n_rows, _LEAST_ROWS_ASSUMED))
             counts = class_totals(block, len(self.codes))
             totals = np.pad(totals, (0, len(counts) - len(totals))) + counts
             layout = Layout.of(block.X) if layout is None else layout + Layout.of(block.X)

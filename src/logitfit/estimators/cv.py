@@ -22,7 +22,7 @@ from logitfit.fitting import Fit, Model, Settings, Stop
 from logitfit.fitting.settings import HostArray
 from logitfit.losses import n_scores_for
 
-_MOST_PATH_ENTRIES = 5_000_000
+_MOST_PATH_ENTRIES = 5_000_000  # 40 MB: larger paths are not kept in `coefs_paths_`
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class LogisticRegressionCV(LinearClassifier):
     Parameters
     ----------
     Cs : int or list of float
-        The values of C, or how many to spread geometrically from 1e-4 to 1e4.
+        The values of C, or how many to space geometrically from 1e-4 to 1e4.
     l1_ratios : list of float
         The mixtures to try: 0 is the ridge, and 1 the lasso.
     cv : int, scikit-learn splitter, or list of (train, test) indices
@@ -267,8 +267,8 @@ def mean_and_error(scores: HostArray) -> tuple[HostArray, HostArray]:
         raise ValueError(
             "The scorer gave NaN on every fold. Do the held-out folds have every class?"
         )
-    spread = scores.std(axis=0, ddof=1) if len(scores) > 1 else np.zeros(scores.shape[1:])
-    return scores.mean(axis=0), spread / np.sqrt(len(scores))
+    deviation = scores.std(axis=0, ddof=1) if len(scores) > 1 else np.zeros(scores.shape[1:])
+    return scores.mean(axis=0), deviation / np.sqrt(len(scores))
 
 
 def _check_ratios(l1_ratios: Any) -> HostArray:

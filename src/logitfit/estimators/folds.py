@@ -9,6 +9,7 @@ import numpy as np
 
 from logitfit import path
 from logitfit.backends import to_numpy
+from logitfit.backends.costs import FLOAT64_BYTES
 from logitfit.data import Block, MemorySource, Sparse
 from logitfit.data.training import TrainingSet, class_totals
 from logitfit.estimators import frames, labels, scoring
@@ -17,7 +18,7 @@ from logitfit.fitting import Fit, Model, Settings
 from logitfit.fitting.problem import Problem
 from logitfit.fitting.settings import HostArray
 
-_IMPOSSIBLE = -1e4  # the margin of a class that a fold never saw
+_IMPOSSIBLE = -1e4  # the margin of a class that a fold never saw; its exp is exactly 0
 
 
 def _over_all_classes(model: Model | None, present: HostArray, n_features: int) -> Model:
@@ -56,7 +57,7 @@ class Fold:
         """The rows to score on."""
         source = self.data.training.source
         rows = self.rows.take(source.backend.asarray(self.test))
-        return rows.load() if rows.X.entries * 8 < source.copy_allowance() else rows
+        return rows.load() if rows.X.entries * FLOAT64_BYTES < source.copy_allowance() else rows
 
     @cached_property
     def own(self) -> Labelled:

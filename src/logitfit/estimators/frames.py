@@ -5,6 +5,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from logitfit.backends.costs import FLOAT32_BYTES, FLOAT64_BYTES
 from logitfit.fitting.settings import HostArray
 
 
@@ -44,11 +45,12 @@ def _pandas_values(frame: Any) -> Any:
         return frame.sparse.to_coo()
     if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind != "O":
         return frame.to_numpy()  # usually a view
-    sizes = {getattr(dtype, "itemsize", 8) if dtype.kind == "f" else 0 for dtype in frame.dtypes}
-    small = all(dtype.kind in "fb" or getattr(dtype, "itemsize", 8) <= 2 for dtype in frame.dtypes)
-    return frame.to_numpy(
-        np.float32 if small and max(sizes, default=8) == 4 else np.float64, na_value=np.nan
-    )
+    types = {(dtype.kind, getattr(dtype, "itemsize", FLOAT64_BYTES)) for dtype in frame.dtypes}
+    widest_float = max((size for kind, size in types if kind == "f"), default=0)
+    # float32 holds integers of two bytes exactly.
+    small = all(kind in "fb" or size <= 2 for kind, size in types)
+    single = small and widest_float == FLOAT32_BYTES
+    return frame.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
 
 
 def _arrow_values(frame: nw.DataFrame[Any]) -> HostArray:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from logitfit.backends import Array, Backend
+from logitfit.backends.costs import BYTES_BESIDE_ROW, FLOAT64_BYTES
 from logitfit.data import Block, Matrix, MemorySource, Source
 from logitfit.data.compression import compressed
 from logitfit.data.stream import overflowing
@@ -16,6 +17,10 @@ from logitfit.losses import n_scores_for
 
 # X may take this share of a device's free memory, less the solver's spare bytes.
 _DEVICE_SHARE = 0.96
+_MOST_SPARE_SHARE = 0.2  # of the free memory, so that a small device still has room for rows
+_FEWEST_ROWS = 64  # that the budget must hold, for each streamed part to have a few
+# The error for too little memory asks for enough to spare: these rows, within this share of it.
+_ADVISED_ROWS, _ADVISED_SHARE = 256, 0.7
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,15 +77,15 @@ def _device_budget(X: Any, backend: Backend) -> float | None:
     if backend.on_host or not isinstance(X, np.ndarray):
         return None
     free = backend.free_bytes()
-    # Each row also has a label, a weight, and its place in a sample.
-    budget = _DEVICE_SHARE * free - min(backend.costs.spare_bytes, 0.2 * free) - 16 * X.shape[0]
+    beside_rows = BYTES_BESIDE_ROW * X.shape[0]
+    spare = min(backend.costs.spare_bytes, _MOST_SPARE_SHARE * free)
+    budget = _DEVICE_SHARE * free - spare - beside_rows
     if X.nbytes <= budget:
         return None
-    if budget < 64 * 8 * X.shape[1]:
-        needed = 16 * X.shape[0] + 2048 * X.shape[1]
+    if budget < _FEWEST_ROWS * FLOAT64_BYTES * X.shape[1]:
+        needed = (beside_rows + _ADVISED_ROWS * FLOAT64_BYTES * X.shape[1]) / _ADVISED_SHARE
         raise MemoryError(
-            f"Streaming X needs {needed / 0.7:,.0f} bytes on the device, which has {free:,.0f} "
-            "free."
+            f"Streaming X needs {needed:,.0f} bytes on the device, which has {free:,.0f} free."
         )
     return float(budget)
 

@@ -20,9 +20,9 @@ from logitfit.backends import (
 from logitfit.estimators import frames
 from logitfit.fitting.settings import HostArray
 
-_GUESSED_FROM = 2048
-_FEW_CLASSES = 6
-_MOST_SINGLETON_CLASSES = 2000
+_GUESSED_FROM = 2048  # labels that are sorted to guess the classes; the rest are looked up
+_FEW_CLASSES = 6  # up to here, labels are compared with each class in place of a binary search
+_MOST_SINGLETON_CLASSES = 2000  # up to here, classes are accepted however few rows each has
 _MISSING = "Input y contains NaN or another missing value, or mixes text with numbers."
 
 

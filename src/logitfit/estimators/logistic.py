@@ -45,7 +45,7 @@ class LogisticRegression(LinearClassifier):
         The exact solver, batch gradient descent, or mini-batches. The names of scikit-learn's
         solvers mean "auto".
     tol : float, optional
-        A relative gap in F. Under "auto" it can only tighten the promise.
+        A relative gap in F. Under "auto" it can only tighten the accuracy guarantee.
     max_iter : int, optional
         By default 10,000 for "auto", 1,000 for "gd", and 10 epochs for "sgd".
     warm_start : bool

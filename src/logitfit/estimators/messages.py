@@ -12,7 +12,7 @@ from logitfit.data.columns import NonFiniteError
 from logitfit.fitting import Fit, Settings, Stop
 from logitfit.hessian.information import CollinearError, TooManyParametersError
 
-_MOST_NAMED = 10
+_MOST_NAMED = 10  # columns in one message, so that it stays readable
 
 
 def name_columns(columns: Iterable[int], names: Any) -> str:

@@ -16,6 +16,7 @@ from logitfit.fitting.settings import HostArray
 Rule: TypeAlias = tuple[Callable[[Any], bool], str]
 
 _MEANING_AUTO = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga", "qn")
+_N_SEEDS = 2**31  # as many as `randint` can draw where its integers have 32 bits
 
 
 def _is_real(value: Any) -> bool:
@@ -151,5 +152,7 @@ def settings_from(parameters: Mapping[str, Any], n_features: int) -> Settings:
         max_iter=get("max_iter"),
         learning_rate=None if isinstance(rate, str) else float(rate),
         batch_size=get("batch_size"),
-        seed=int(check_random_state(get("random_state")).randint(2**31)) if solver == "sgd" else 0,
+        seed=int(check_random_state(get("random_state")).randint(_N_SEEDS))
+        if solver == "sgd"
+        else 0,
     )

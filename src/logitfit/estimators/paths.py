@@ -18,6 +18,8 @@ _OPTIONS = {
     "fit_intercept", "class_weight", "standardize", "penalty_factor", "bounds", "tol", "max_iter",
     "backend", "device", "n_jobs", "verbose",
 }  # fmt: skip
+# The last C over the first, as in glmnet. Wide data is soon fitted perfectly.
+_WIDE_SPAN, _TALL_SPAN = 100, 10_000
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,8 @@ def regularization_path(  # noqa: PLR0913
         largest_C = np.inf if isinstance(grid, int) else float(grid.max())
         problem, start = Problem(data.training, settings, largest_C=largest_C), None
         if isinstance(grid, int):
-            span = span or (100 if n_features > data.training.source.layout.n_rows else 10_000)
+            wide = n_features > data.training.source.layout.n_rows
+            span = span or (_WIDE_SPAN if wide else _TALL_SPAN)
             grid, start = path.automatic_grid(problem, settings.l1_ratio, count, span)
         n_scores = problem.objective.shape[0]
         arrays = np.zeros((count, n_scores, n_features)), np.zeros((count, n_scores))

@@ -23,7 +23,8 @@ from logitfit.objective import Point
 from logitfit.solvers.result import StoppingCriteria, first_point
 
 _COVARIANCES = ("nonrobust", "HC0", "HC1", "cluster")
-# The model must be within this many standard errors of the data's optimum.
+# The model must be within this many standard errors of the data's optimum. No z statistic
+# then differs by much more than this from the optimum's.
 _MOST_DISTANCE = 0.02
 
 
