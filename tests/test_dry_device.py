@@ -156,7 +156,7 @@ def test_each_thread_has_its_own_card(cupy):
 @pytest.mark.parametrize(
     ("call", "name"),
     [
-        (lambda cupy: cupy.linalg.qr(cupy.eye(3)), "cusolverDnDgeqrf"),
+        (lambda cupy: cupy.linalg.qr(cupy.eye(3)), "cusolverDnDorgqr"),
         (lambda cupy: cupy.cublas.nrm2(cupy.ones(3)), "cublasDnrm2"),
         (lambda cupy: cupy.random.rand(3), "curandCreateGenerator"),
         (lambda cupy: cupy.cuda.malloc_managed(8), "mallocManaged"),

@@ -241,6 +241,39 @@ def test_columns_that_are_truly_collinear_keep_small_coefficients(scale, paramet
     assert abs(model.coef_ * both.std(axis=0)).max() < 10
 
 
+@pytest.mark.parametrize("parameters", [{}, {"C": np.inf}, LASSO], ids=str)
+@pytest.mark.parametrize("code", [99_999_999, 9_999_999_999, 1e12, 1e14, 1e18])
+@pytest.mark.parametrize("count", [3, 20, 250])
+def test_a_fill_code_that_two_classes_share_hides_nothing(count, code, parameters):
+    rng = np.random.default_rng(0)
+    X, slopes = rng.standard_normal((600, 3)), np.array([[0, 0, -2.0], [1, 0, 0], [0, 1, 0]])
+    y = np.argmax(X @ slopes + rng.gumbel(size=(600, 3)), axis=1)
+    X[np.flatnonzero(y < 2)[:count], 0] = code
+    model = quietly(LogisticRegression(max_iter=100, **parameters), X, y)
+    # The code only ties the two classes, so the slopes that made the data are a fair rival.
+    rival = np.column_stack([slopes[0], model.coef_[:, 1:]])
+    truth = SharpTruth(model, X, y)
+    shift = (rival - model.coef_) @ np.median(X, axis=0).astype(np.longdouble)
+    least = truth.value(np.column_stack([rival, truth.theta[:, -1] + shift]))
+    assert 1 - least / truth.value() <= model.gap_
+    assert model.converged_ or code >= 1e12 or count == 250
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_float32_bound_is_not_carried_over_to_float64(seed):
+    X, y = make(8000, 40, 3, seed=seed, rho=0.9)
+    X = X.astype(np.float32)
+    assert_bounds_the_gap(LogisticRegression(tol=1e-12).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("level", [50, 1e6])
+def test_an_offset_beside_float32_keeps_its_digits(level):
+    X, y = make(5000, 6)
+    X, offset = X.astype(np.float32), level + np.random.default_rng(0).standard_normal(5000)
+    model = LogisticRegression().fit(X, y, offset=offset)
+    assert SharpTruth(model, X, y, offset=offset).relative_gap() <= model.gap_ <= 1e-6
+
+
 def test_two_rows_a_googol_apart():
     model = LogisticRegression().fit([[0], [1e100]], [0, 1])
     twin = LogisticRegression().fit([[0], [1]], [0, 1])

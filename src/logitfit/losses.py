@@ -9,12 +9,12 @@ operations and compiles it as one kernel. For two classes a whole formula is suc
 has a stretch between each two of its sums or maxima over the classes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
-from logitfit.backends import Array, Backend, Namespace
+from logitfit.backends import TINY, Array, Backend, Namespace
 
 _CERTAIN = 40.0  # beyond this margin u, log(1 + exp(u)) rounds to u and sigmoid(u) to 1
 _LEADING = 0.75  # a probability above this, which only one class can have, is close to 1
@@ -88,6 +88,10 @@ class Binary:
     def assemble(self, gram: Array) -> Array:
         """Return the Hessian: sum_i p_i (1 - p_i) x_i x_i' is the Gram matrix itself."""
         return gram
+
+    def hessian_roots(self, factors: Array) -> Iterator[Array]:
+        """Yield vectors f whose products f f' add up to each row's second derivative: just one."""
+        yield factors
 
     def probabilities(self, margins: Array) -> Array:
         """Return the probabilities (2, rows)."""
@@ -205,6 +209,20 @@ class Softmax:
         for k in range(self.n_classes):
             hessian[k, :, k, :] = sums[k, ...]
         return hessian
+
+    def hessian_roots(self, factors: Array) -> Iterator[Array]:
+        """Yield K - 1 vectors f, (K, rows), whose products f f' add up to what `assemble` makes.
+
+        The k-th sets class k against the later ones. With S_k = sum_{l >= k} p_l, it is
+        e_k - p_{l > k} / S_{k + 1}, times the root of S_0 p_k S_{k + 1} / S_k. Nothing cancels.
+        """
+        xp, classes = self.backend.xp, self.backend.arange(self.n_classes)[:, None]
+        total = xp.sum(factors, axis=0)
+        for k in range(self.n_classes - 1):
+            later = xp.where(classes > k, factors, 0.0)
+            rest = xp.sum(later, axis=0) + TINY
+            size = xp.sqrt(total * factors[k, :] * (rest / (rest + factors[k, :])))
+            yield size * xp.where(classes == k, 1.0, -later / rest)
 
     def probabilities(self, margins: Array) -> Array:
         """Return the probabilities (K, rows)."""

@@ -17,14 +17,18 @@ from logitfit.solvers.result import Result, StoppingCriteria, WorkingSet
 
 _log = logging.getLogger(__name__)
 
-_CRUSHING_C = 1e-100
-_LONGEST_RUN = 8
+_DECADES = 4  # on each side of 1, as in scikit-learn's grid
+_CRUSHING_C = 1e-100  # zeroes every penalised coefficient
+_TO_ROUNDING = 1e-15  # of F
+# The first C is this share below the one at which a coefficient enters, for rounding.
+_FLOAT64_MARGIN, _FLOAT32_MARGIN = 1e-9, 1e-5
+_SHORTEST_RUN, _LONGEST_RUN = 3, 8  # points that share a working set, and the pass that checks them
 _RUN_SPAN = 1.35  # the factor by which C may rise in a run
 
 
 def default_grid(count: int) -> HostArray:
     """Return values of C that do not depend on the data."""
-    return np.logspace(-4, 4, count)
+    return np.logspace(-_DECADES, _DECADES, count)
 
 
 def automatic_grid(
@@ -37,21 +41,21 @@ def automatic_grid(
     if l1_ratio == 0:
         return default_grid(count), None  # a ridge zeroes nothing
     objective = replace(problem.objective, penalty=problem.penalty(_CRUSHING_C, 1.0))
-    criteria = replace(exact_criteria(problem, objective), polish=1e-15, report=None)
+    criteria = replace(exact_criteria(problem, objective), polish=_TO_ROUNDING, report=None)
     point = None if objective.penalty.any_free else exact.null_if_optimal(objective)
     point = point or exact.solve(objective, criteria, objective.null()).point
     unit = problem.penalty(1.0, l1_ratio)
     if unit.lasso is None:
         return default_grid(count), None
-    # With no lasso term to hold it, a column's pull is its gradient, where the bounds let it move.
+    # With no lasso term, a column's KKT violation is its gradient, where the bounds let it move.
     loose = replace(objective, penalty=replace(unit, lasso=0 * unit.lasso))
-    pulls = to_numpy(working_set.kkt_violation(loose, point))
+    violations = to_numpy(working_set.kkt_violation(loose, point))
     strengths = to_numpy(objective.coefficients(unit.lasso))
-    steepest = np.max(pulls[strengths > 0] / strengths[strengths > 0], initial=0)
-    if not steepest > 0:
+    largest = np.max(violations[strengths > 0] / strengths[strengths > 0], initial=0)
+    if not largest > 0:
         return default_grid(count), None
-    margin = 1e-9 if problem.is_float64 else 1e-5  # for the rounding of the gradient
-    return np.geomspace(1, span, count) / steepest * (1 - margin), point.theta
+    margin = _FLOAT64_MARGIN if problem.is_float64 else _FLOAT32_MARGIN
+    return np.geomspace(1, span, count) / largest * (1 - margin), point.theta
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +103,7 @@ class _Tracer:
         if last is None or not isinstance(last.result.warm_start, WorkingSet):
             return []
         Cs = [C for C in Cs if C < _RUN_SPAN * last.C]
-        if len(Cs) < 3:
+        if len(Cs) < _SHORTEST_RUN:
             return []
         chosen: object = working_set.for_run(*self._moved(last, Cs[-1]), last.result.warm_start)
         run = list(self.history)

@@ -21,7 +21,7 @@ DType: TypeAlias = Any
 Namespace: TypeAlias = Any
 
 TINY = 1e-300  # keeps a float64 divisor from being zero, and changes no other
-# Uniform draws repeat after this prime number of them, so that a device need not wait for millions.
+# Uniform draws repeat after at most this many, so that a device need not wait for millions.
 _MOST_DRAWS = 65_521
 _FLOAT32_BITS = 32
 # A Cholesky factor is faulty if it misses the diagonal by a billionth. Rounding explains at most
@@ -129,14 +129,15 @@ class Backend:
         """Return the float64 identity."""
         return self.xp.eye(size, dtype=self.xp.float64, device=self.device)
 
-    def strata(self, size: int, seed: int) -> Array:
-        """Return a float64 draw from each of [0, 1), [1, 2), ..., the same on every backend."""
-        count = min(size, _MOST_DRAWS)
-        draws = self.asarray(np.arange(count) + np.random.default_rng(seed).random(count))
-        if size == count:
-            return draws
-        starts = self.asarray(np.arange(0.0, size, count)[:, None])
-        return self.xp.reshape(starts + draws, (-1,))[:size]
+    def strata(self, size: int, seed: int) -> tuple[Array, Array]:
+        """Return a column and a row whose sums are draws from [0, 1), [1, 2), ..., row by row.
+
+        There are at least `size` of them, in float64, and the same on every backend.
+        """
+        runs = -(-size // _MOST_DRAWS)
+        count = -(-size // runs)
+        draws = np.arange(count) + np.random.default_rng(seed).random(count)
+        return self.asarray(np.arange(0.0, runs * count, count)[:, None]), self.asarray(draws)
 
     def permutation(self, size: int, seed: int) -> Array:
         """Return 0, 1, ..., size - 1 in random order, the same on every backend."""

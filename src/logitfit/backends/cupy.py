@@ -222,7 +222,7 @@ class CupyBackend(Backend):
 
     def _brought(self, csr: Any) -> Any:
         """Copy a CSR matrix from the host or another card. CuPy would pin a host matrix whole."""
-        index = np.int32 if max(*csr.shape, len(csr.data)) < 2**31 else np.int64
+        index = np.int32 if max(*csr.shape, len(csr.data)) <= np.iinfo(np.int32).max else np.int64
         data = self.asarray(csr.data, self.compute_dtype(csr.dtype))
         parts = data, self.asarray(csr.indices, index), self.asarray(csr.indptr, index)
         return self.sparse.csr_matrix(parts, shape=csr.shape)

@@ -12,7 +12,7 @@ import array_api_compat
 import numpy as np
 
 from logitfit.backends.base import Array, Backend, DType, Namespace, out_of_memory
-from logitfit.backends.costs import CPU, GPU
+from logitfit.backends.costs import CPU, FLOAT64_BYTES, GPU
 
 
 def _extreme(of_tensors: Any, bound: str, left: Array, right: Array) -> Array:
@@ -96,7 +96,7 @@ class TorchBackend(Backend):
         # The setting is the whole process's, so it is left alone, and float64 gets around it. The
         # longest dimension is that of a block's rows, of which only a piece is cast at a time.
         (m, k), n = left.shape, right.shape[1]
-        step = max(1, self.costs.block_bytes // (8 * sorted((m, k, n))[1]))
+        step = max(1, self.costs.block_bytes // (FLOAT64_BYTES * sorted((m, k, n))[1]))
         if k >= max(m, n):
             pairs = zip(left.split(step, 1), right.split(step), strict=True)
             return reduce(add, (a.double() @ b.double() for a, b in pairs)).float()

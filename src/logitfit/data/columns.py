@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from math import isfinite
+from math import inf, isfinite
 
 from logitfit.backends import NUMPY, TINY, Array, Backend, Namespace, to_numpy
 from logitfit.data.block import Block, Matrix
@@ -15,6 +15,7 @@ from logitfit.data.source import Source
 _SHIFT_RATIO_FLOAT32, _SHIFT_RATIO_FLOAT64 = 16.0, 1000.0
 # Beyond this size, as of timestamps, a gradient's rounding rivals a penalty: every digit counts.
 _HUGE = 1e9
+_RANGE_ROWS = 256
 # A column is rescaled if its spread is beyond this or its inverse, where squares leave float32.
 _EXTREME = 2.0**40
 # Two halves of a sample whose spreads differ this much are taken to hold an outlier. By trial.
@@ -59,7 +60,7 @@ class _FewRows(Pass):
         backend, xp, n_rows = block.X.backend, block.X.backend.xp, block.n_rows
         if block.weights is None or not self.by_weight:
             rows = backend.asarray(NUMPY.arange(self.count) * n_rows // self.count)
-            weight = backend.asarray(NUMPY.full((), n_rows))
+            weight = backend.asarray(NUMPY.full(1, n_rows))[0]
         else:
             rows, _ = draw(backend, importance_of(xp, block.weights), self.count, 0)
             weight = backend.total(block.weights)
@@ -102,20 +103,27 @@ def _pooled(xp: Namespace, away: Array, spread: Array) -> tuple[Array, Array]:
 
 
 def choose_transform(
-    source: Source, backend: Backend, *, rescale: bool = True, negligible: float = 0.0
+    source: Source,
+    backend: Backend,
+    *,
+    rescale: bool = True,
+    negligible: float = 0.0,
+    absorbed: bool = True,
 ) -> ColumnTransform:
     """Find, from a few rows, shifts and scales that keep origins and units from costing digits.
 
     A column whose mean dwarfs its spread does so in nearly every row, so a few rows show it. The
     shift is one of the column's own values, which makes a constant column exactly zero.
-    A column whose values are below `negligible` is left as it is. The result lies on `backend`.
+    A column whose values are below `negligible` is left as it is. Without an intercept no shift is
+    `absorbed`, and one gains less. The result lies on `backend`.
     """
     xp, (first, *halves) = backend.xp, _sampled_deviations(source, backend)
     away, spread = _pooled(xp, *halves)
     level = xp.abs(first)
     matters = level + spread > negligible
+    huge = _HUGE if absorbed else inf
     usual_ratio = _SHIFT_RATIO_FLOAT64 if source.is_float64 else _SHIFT_RATIO_FLOAT32
-    ratio = xp.where(level > _HUGE, _SHIFT_RATIO_FLOAT32, xp.full_like(level, usual_ratio))
+    ratio = xp.where(level > huge, _SHIFT_RATIO_FLOAT32, xp.full_like(level, usual_ratio))
     dwarfed = (level > ratio * spread) & matters
     extreme = ((spread > _EXTREME) | ((spread < 1 / _EXTREME) & (spread > 0))) & matters
     n_dwarfed, n_extreme, size = backend.read(*map(backend.total, (dwarfed, extreme, spread)))
@@ -129,6 +137,20 @@ def choose_transform(
         scale = xp.where(extreme & xp.isfinite(spread), 2.0 ** xp.floor(xp.log2(spread)), 1.0)
         centre = centre / scale
     return ColumnTransform(shift, scale, centre, spread)
+
+
+def usual_ranges(source: Source, backend: Backend, columns: Array | None) -> Array:
+    """Estimate the range of each column's usual values, whatever its outliers and fill codes are.
+
+    That is the median gap between the distinct values of a few rows, times the number of gaps. It
+    is 0 for a column in which those rows are all alike.
+    """
+    xp, few = backend.xp, _few_rows(source, backend, _RANGE_ROWS, by_weight=True)
+    values = xp.sort((few if columns is None else few.take_columns(columns)).to_dense(), axis=0)
+    gaps = xp.sort(values[1:, :] - values[:-1, :], axis=0)
+    count = xp.sum(xp.astype(gaps > 0, xp.int64), axis=0, keepdims=True)
+    middle = gaps.shape[0] - 1 - count // 2
+    return (xp.take_along_axis(gaps, middle, axis=0) * xp.astype(count, xp.float64))[0, :]
 
 
 def effective_rank(source: Source, backend: Backend, centre: Array) -> float:

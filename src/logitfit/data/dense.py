@@ -116,12 +116,18 @@ class Dense:
             values = backend.take(values, self.rows, 0)
         if self.columns is not None:
             values = backend.take(values, self.columns, 1)
-        values = backend.pack(values, self.dtype)
-        if self.shift is not None:
-            values = values - backend.xp.astype(self.shift, self.dtype, copy=False)
-        if self.scale is not None:
-            values = values / backend.xp.astype(self.scale, self.dtype, copy=False)
-        return Dense(backend, values, self.dtype, loaded=True)
+        if self.shift is not None or self.scale is not None:
+            # Values that are to be rounded to float32 are so only after the shift.
+            xp = backend.xp
+            exact = xp.float64 if values.dtype == xp.float64 else self.dtype
+            values = backend.pack(values, exact)
+            values = (
+                values if self.shift is None else values - xp.astype(self.shift, exact, copy=False)
+            )
+            values = (
+                values if self.scale is None else values / xp.astype(self.scale, exact, copy=False)
+            )
+        return Dense(backend, backend.pack(values, self.dtype), self.dtype, loaded=True)
 
     def _rows_at_once(self) -> int:
         costs = self.backend.costs
@@ -173,21 +179,17 @@ class Dense:
             return of_piece(slice(None), self.values)
         return reduce(add, starmap(of_piece, self._pieces(self._rows_at_once())))
 
-    def gram(self, factors: Array, centre: Array, basis: Array | None = None) -> tuple[Array, ...]:
+    def gram(self, factors: Array, centre: Array) -> tuple[Array, ...]:
         """Return Z'Z and Z'F in float64, for rows Z_i = F_i (x) (x_i - centre) and F = factors'.
 
         The products run in the precision of `factors`, which has shape (j, rows). Centring comes
         first, since doing it afterwards by algebra would cancel the digits of a float32 product.
-        With a float64 `basis`, the centred rows are multiplied by it before anything else.
         """
         backend, xp = self.backend, self.backend.xp
         width = factors.shape[0] * self.shape[1]
 
         def of_piece(rows: slice, values: Array) -> tuple[Array, ...]:
-            origin = centre
-            if basis is not None:
-                values, origin = (xp.astype(values, xp.float64) - centre) @ basis, 0 * centre
-            scaled = backend.scaled_rows(values, origin, factors[:, rows])
+            scaled = backend.scaled_rows(values, centre, factors[:, rows])
             sides = backend.transposed_times(scaled, factors[:, rows])
             return backend.gram(scaled), xp.astype(sides, xp.float64, copy=False).T
 

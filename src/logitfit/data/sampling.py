@@ -10,17 +10,18 @@ from logitfit.data.source import Source
 _RARE_CLASS = 0.1  # a class is rare below this share of the mean weight of a class. By trial.
 
 
-def _row_at(xp: Namespace, places: Array, run: float, last: int) -> Array:
-    return xp.minimum(xp.astype(places * run, xp.int64), last)
+def _row_at(xp: Namespace, starts: Array, draws: Array, run: float, last: int) -> Array:
+    return xp.minimum(xp.astype((starts + draws) * run, xp.int64), last)
 
 
 def stratified(backend: Backend, n_rows: int, size: int, seed: int) -> Array:
     """Draw one row from each of `size` equal runs: sorted or patterned rows do no harm."""
-    return backend.fuse(_row_at, backend.xp)(backend.strata(size, seed), n_rows / size, n_rows - 1)
+    rows = backend.fuse(_row_at, backend.xp)(*backend.strata(size, seed), n_rows / size, n_rows - 1)
+    return backend.xp.reshape(rows, (-1,))[:size]
 
 
-def _in_runs(strata: Array, total: Array, size: int) -> Array:
-    return strata * (total / size)
+def _in_runs(starts: Array, draws: Array, total: Array, size: int) -> Array:
+    return (starts + draws) * (total / size)
 
 
 def _stands_for(importance: Array, total: Array, size: int) -> Array:
@@ -35,8 +36,8 @@ def draw(backend: Backend, importance: Array, size: int, seed: int) -> tuple[Arr
     """
     xp = backend.xp
     running = backend.running_totals(importance)
-    places = backend.fuse(_in_runs)(backend.strata(size, seed), running[-1], size)
-    rows = xp.searchsorted(running[:-1], places)
+    places = backend.fuse(_in_runs)(*backend.strata(size, seed), running[-1], size)
+    rows = xp.searchsorted(running[:-1], xp.reshape(places, (-1,))[:size])
     return rows, backend.fuse(_stands_for)(xp.take(importance, rows), running[-1], size)
 
 

@@ -126,12 +126,12 @@ class Sparse:
             return xp.astype(self._transpose @ values[0], xp.float64, copy=False)[None, :]
         return xp.astype(self._transpose @ values.T, xp.float64, copy=False).T
 
-    def gram(self, factors: Array, centre: Array, basis: Array | None = None) -> tuple[Array, ...]:
+    def gram(self, factors: Array, centre: Array) -> tuple[Array, ...]:
         """Like `Dense.gram`. Centring would fill the zeros, so it is done by float64 algebra."""
         backend, xp = self.backend, self.backend.xp
         few = self.entries < backend.costs.sparse_products_below * self.shape[0] * self.shape[1]
-        if basis is not None or not few:
-            return self._gram_of_dense_pieces(factors, centre, basis)
+        if not few:
+            return self._gram_of_dense_pieces(factors, centre)
         factors, csr = xp.astype(factors, xp.float64), self.astype(xp.float64).load().csr
         copies = [backend.sparse.diags(factor) @ csr for factor in factors]
         scaled = (backend.sparse.hstack(copies) if len(copies) > 1 else copies[0]).tocsr()
@@ -141,10 +141,10 @@ class Sparse:
         cross = (sides - 0.5 * moved) @ centres.T
         return square - cross - cross.T, sides - moved
 
-    def _gram_of_dense_pieces(self, factors: Array, *transform: Array) -> tuple[Array, ...]:
+    def _gram_of_dense_pieces(self, factors: Array, centre: Array) -> tuple[Array, ...]:
         def of_piece(start: int, stop: int) -> tuple[Array, ...]:
             rows = self.backend.csr_to_dense(self.backend.csr_rows(self.csr, start, stop))
-            return Dense(self.backend, rows, self.dtype).gram(factors[:, start:stop], *transform)
+            return Dense(self.backend, rows, self.dtype).gram(factors[:, start:stop], centre)
 
         most_rows = max(
             self.backend.costs.block_bytes // (WORKING_BYTES * self.shape[1]), self.shape[1]

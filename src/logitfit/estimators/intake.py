@@ -21,6 +21,7 @@ _MOST_SPARE_SHARE = 0.2  # of the free memory, so that a small device still has 
 _FEWEST_ROWS = 64  # that the budget must hold, for each streamed part to have a few
 # The error for too little memory asks for enough to spare: these rows, within this share of it.
 _ADVISED_ROWS, _ADVISED_SHARE = 256, 0.7
+_LARGE_OFFSET = 100.0  # float32 would round a larger one by over 4e-6, so the fit is in float64
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,13 +53,14 @@ class Labelled:
 def _block_of(
     matrix: Matrix, codes: Array, weights: Array | None, offset: Any, start: int = 0
 ) -> Block:
-    backend, astype = matrix.backend, matrix.backend.xp.astype
-    if weights is not None:
-        weights = astype(weights, matrix.dtype, copy=False)
+    backend, xp = matrix.backend, matrix.backend.xp
     if offset is not None:
-        offset = astype(
-            inputs.check_offset(offset, codes.shape[0], backend), matrix.dtype, copy=False
-        )
+        offset = inputs.check_offset(offset, codes.shape[0], backend)
+        if matrix.dtype != xp.float64 and backend.read(xp.max(xp.abs(offset)))[0] > _LARGE_OFFSET:
+            matrix = matrix.astype(xp.float64)
+    weights, offset = (
+        v if v is None else xp.astype(v, matrix.dtype, copy=False) for v in (weights, offset)
+    )
     return Block(matrix, codes, weights, offset, start)
 
 

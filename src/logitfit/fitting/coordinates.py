@@ -21,7 +21,7 @@ class Coordinates:
     source: Source
     backend: Backend  # of the parameters, and of the centre
     centre: Array  # roughly the mean of the source's columns
-    deviation: Array  # and roughly their standard deviation
+    spread: Array  # and roughly their standard deviation
     shift: HostArray | float
     scale: HostArray | float
     origin: HostArray | float  # the shift that the intercept absorbs
@@ -61,7 +61,13 @@ def choose(
     adaptive = settings.solver == "sgd" and settings.learning_rate is None
     plain = first_order and not adaptive
     negligible = 0.0 if first_order else _negligible(settings, weight, largest_C)
-    transform = choose_transform(source, backend, rescale=not first_order, negligible=negligible)
+    transform = choose_transform(
+        source,
+        backend,
+        rescale=not first_order,
+        negligible=negligible,
+        absorbed=settings.fit_intercept,
+    )
     source = source.reframed(transform.shift, transform.scale)
     shift = 0.0 if transform.shift is None else to_numpy(transform.shift)
     scale = 1.0 if transform.scale is None else to_numpy(transform.scale)

@@ -13,6 +13,7 @@ from logitfit.fitting.settings import Fit, Model, Moments, Settings
 from logitfit.solvers import gradient_descent as gd
 from logitfit.solvers import stochastic
 from logitfit.solvers.duality import Bound
+from logitfit.solvers.line_search import rounding_of
 from logitfit.solvers.result import PROMISED_GAP, Result, Stop, first_point
 
 _STEPS, _EPOCHS = 1000, 10  # what `max_iter` defaults to, for "gd" and for "sgd"
@@ -98,7 +99,11 @@ def stochastic_descent(problem: Problem, start: Array | None) -> Result:
             and gain <= criteria.gap(values[-1])
             and (gap := gd.gap_beside(values[-1], optimum())) <= criteria.gap(values[-1])
         ):
-            bound = Bound(gap if optimum().bound.gap < inf else inf)
+            bound = Bound(
+                gap + rounding_of(problem.objective, values[-1])
+                if optimum().bound.gap < inf
+                else inf
+            )
             return replace(result, stop=Stop.CONVERGED, values=values, bound=bound)
     diverged = first_value is not None and values[-1] > _DIVERGED_RATIO * first_value
     return replace(result, stop=Stop.DIVERGED if diverged else result.stop, values=values)

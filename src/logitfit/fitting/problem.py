@@ -16,13 +16,15 @@ from logitfit.losses import log_loss_for
 from logitfit.objective import Objective
 from logitfit.penalties import Penalty
 from logitfit.solvers.duality import Bound
-from logitfit.solvers.result import PROMISED_GAP, Result, Stop
+from logitfit.solvers.result import PROMISED_ABSOLUTE_GAP, PROMISED_GAP, Result, Stop
 from logitfit.solvers.stopping import bound_without_model
 
 _log = logging.getLogger(__name__)
 
 # Up to this many entries, a problem is one working block in float64, and is solved to rounding.
 SMALL = 12_000
+_FLOAT32_INPUTS = 4e-6  # the rounding of an offset below 100, which is held like X, as weights are
+_LARGEST_RIDGE = 1e200
 _FINEST_GAP = 1e-14  # the rounding of F, and of the coefficients on their way to the user's units
 
 
@@ -60,7 +62,7 @@ class Problem:
             settings.fit_intercept,
             backend.asarray(training.class_totals),
             self.coordinates.centre,
-            self.coordinates.deviation,
+            self.coordinates.spread,
             self.coordinates.anchor(),
             settings.solver == "auto"
             and settings.l1_ratio == 0
@@ -84,7 +86,7 @@ class Problem:
 
     def penalty(self, C: float, l1_ratio: float) -> Penalty:
         """Return the penalty in the solver's coordinates and units of weight."""
-        settings, scale, spread = (
+        settings, scale, factor = (
             self.settings,
             self.coordinates.scale,
             self.coordinates.penalty_scale,
@@ -96,11 +98,11 @@ class Problem:
             any_free, all_free = not np.all(strength), not np.any(strength)
         # A column so small that its penalty would overflow has a coefficient of zero either way.
         ridge = self._per_parameter(
-            np.minimum((1 - l1_ratio) * strength * spread * spread, 1e200), 0.0
+            np.minimum((1 - l1_ratio) * strength * factor * factor, _LARGEST_RIDGE), 0.0
         )
         lasso = bounds = None
         if (l1_ratio > 0 and not all_free) or settings.bounds is not None:
-            lasso = self._per_parameter(l1_ratio * strength * spread, 0.0)
+            lasso = self._per_parameter(l1_ratio * strength * factor, 0.0)
         if settings.bounds is not None:
             lower, upper = (bound * scale for bound in settings.bounds)
             bounds = self._per_parameter(lower, -inf), self._per_parameter(upper, inf)
@@ -136,15 +138,17 @@ class Problem:
         gap = bound_without_model(objective or self.objective, result.point)
         return replace(result, bound=Bound(gap))
 
-    def _rounding_of_intercept(self, model: Model, result: Result) -> float:
-        """Bound what F gains from the rounding of an intercept that absorbs large shifts."""
-        if isinstance(self.coordinates.origin, float):
-            return 0.0
-        terms = np.abs(model.coef) @ np.abs(self.coordinates.origin)
-        error = 2 * np.finfo(float).eps * float(terms.max())
-        # The total curvature is at most F, and the slope squared at most twice that times the gap.
-        moved = error * result.point.value**0.5
-        return moved * (moved + (2 * min(result.bound.gap, result.point.value)) ** 0.5)
+    def _gap_of_model(self, model: Model, result: Result) -> float:
+        """Extend a bound to the model in the user's units, with their own weights and offsets."""
+        gap, value = result.bound.gap, result.point.value
+        error = 0.0 if self.is_float64 else _FLOAT32_INPUTS
+        if not isinstance(self.coordinates.origin, float):  # the intercept absorbs large shifts
+            terms = np.abs(model.coef) @ np.abs(self.coordinates.origin)
+            error += 2 * np.finfo(float).eps * float(terms.max())
+        # For an error in each margin: the total curvature is at most F, and the square of the slope
+        # at most twice that times the gap.
+        moved = error * value**0.5
+        return gap + moved * (moved + (2 * min(gap, value)) ** 0.5)
 
     def fit_of(self, result: Result, objective: Objective | None = None) -> Fit:
         """Describe a solver's result, with the passes made since the last such description."""
@@ -156,14 +160,14 @@ class Problem:
         )
         curve = np.array(result.values) / source.layout.n_rows
         model = self.model(result.point.theta, objective)
-        gap = (result.bound.gap + self._rounding_of_intercept(model, result)) / (
-            result.point.value + TINY
-        )
+        gap, value = self._gap_of_model(model, result), result.point.value
+        allowed = max(PROMISED_GAP, self.settings.tol or 0) * value
+        if self.is_float64 and self.settings.solver == "auto":
+            allowed = min(allowed, PROMISED_ABSOLUTE_GAP)
         unproven = (
-            result.stop is Stop.CONVERGED
-            and result.bound.gap < inf
-            and gap > max(PROMISED_GAP, self.settings.tol or 0)
+            result.stop is Stop.CONVERGED and allowed < gap < inf and result.bound.gap <= allowed
         )
+        gap /= value + TINY
         return Fit(
             model,
             Stop.STALLED if unproven else result.stop,

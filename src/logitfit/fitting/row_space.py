@@ -11,7 +11,7 @@ from math import inf
 from logitfit.backends import Array
 from logitfit.backends.costs import FLOAT64_BYTES
 from logitfit.data import Block, Dense, MemorySource, Pass, Results
-from logitfit.hessian.cholesky import NOISE, Factor, UnusableHessianError
+from logitfit.hessian.cholesky import FLOAT64_NOISE, Factor, UnusableHessianError
 from logitfit.objective import Objective
 from logitfit.solvers.result import Result, StoppingCriteria
 
@@ -65,7 +65,7 @@ def solve_among_rows(
             backend,
             xp.asarray(kernel, copy=True),
             diagonal + xp.mean(diagonal),
-            NOISE[FLOAT64_BYTES],
+            FLOAT64_NOISE,
         )
     except UnusableHessianError:
         return None

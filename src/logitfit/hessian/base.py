@@ -8,14 +8,15 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from logitfit.backends import Array
-from logitfit.hessian.cholesky import NOISE, Factor
+from logitfit.hessian.cholesky import FLOAT32_NOISE, FLOAT64_NOISE, Factor
 from logitfit.hessian.gram import GramPass
 from logitfit.objective.chain_rule import Objective
 from logitfit.penalties import Penalty
 
+Kind = TypeVar("Kind", bound=GramPass)
 _PROBES = 3  # draws from which a row's leverage is estimated
 
 
@@ -46,9 +47,7 @@ class Request:
         centre = centre if self.columns is None else xp.take(centre, self.columns)
         return centre if objective.intercept else xp.zeros_like(centre)
 
-    def gram_pass(
-        self, kind: type[GramPass], centre: Array, *, by_leverage: bool = True
-    ) -> GramPass:
+    def gram_pass(self, kind: type[Kind], centre: Array, *, by_leverage: bool = True) -> Kind:
         """Return a pass that computes it."""
         objective, previous, xp = self.objective, self.previous, self.objective.backend.xp
         device, stacked = objective.source.backend, self.theta
@@ -84,7 +83,7 @@ class Hessian(ABC):
             request.precision,
         )
         self.penalty: Penalty | None = None
-        self.noise = NOISE[4 if request.precision is Precision.FLOAT32 else 8]
+        self.noise = FLOAT32_NOISE if request.precision is Precision.FLOAT32 else FLOAT64_NOISE
 
     @abstractmethod
     def variances(self) -> Array:

@@ -5,7 +5,7 @@ from functools import cached_property
 from logitfit.backends import TINY, Array, Backend, Triangle
 
 # The error of a Gram matrix relative to its diagonal, when computed in float32 and in float64.
-NOISE = {4: 1e-6, 8: 1e-13}
+FLOAT32_NOISE, FLOAT64_NOISE = 1e-6, 1e-13
 # Stands in for the curvature of a column that has none. Its gradient is zero as well, unless a
 # sample missed the column, which an absurd step then gives away.
 NO_CURVATURE = 1e-100
@@ -73,7 +73,7 @@ class Factor:
         backend, root = self.backend, self.backend.xp.sqrt(self.diagonal)
         probe = backend.normal((2, root.shape[0]), 0)
         image = self.solve(probe * root) * root
-        return backend.dot(probe, image) / (backend.dot(image, image) + TINY)
+        return (backend.dot(probe, image) + TINY) / (backend.dot(image, image) + TINY)
 
     @cached_property
     def least_eigenvalue(self) -> float:

@@ -2,7 +2,12 @@
 
 from logitfit.backends import TINY, Array
 from logitfit.hessian.base import Hessian, Request
-from logitfit.hessian.cholesky import NO_CURVATURE, NOISE, UnusableHessianError
+from logitfit.hessian.cholesky import (
+    FLOAT32_NOISE,
+    FLOAT64_NOISE,
+    NO_CURVATURE,
+    UnusableHessianError,
+)
 from logitfit.objective.curvature import CurvatureSums
 from logitfit.penalties import Penalty
 
@@ -23,7 +28,7 @@ class Diagonal(Hessian):
             raise UnusableHessianError
         self.totals = totals + TINY
         self.centre = self.means = sums / self.totals
-        noise = NOISE[8 if objective.source.is_float64 else 4]
+        noise = FLOAT64_NOISE if objective.source.is_float64 else FLOAT32_NOISE
         variances = xp.maximum(squares - sums * self.means, noise * squares)
         if not objective.intercept:
             means = self.means if objective.anchor is None else self.means + objective.anchor

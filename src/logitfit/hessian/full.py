@@ -7,8 +7,8 @@ from math import isfinite, sqrt
 from logitfit.backends import TINY, Array
 from logitfit.hessian.base import Hessian, Request
 from logitfit.hessian.cholesky import (
+    FLOAT64_NOISE,
     NO_CURVATURE,
-    NOISE,
     Factor,
     UnusableHessianError,
     factor_from_below,
@@ -65,7 +65,7 @@ class FullHessian(Hessian):
         if not (objective.source.layout.is_sparse and objective.intercept):
             return self.backend.full(self.of_data.shape[0], 0)
         # A sparse Gram matrix is centred afterwards, by algebra, and always in float64.
-        share = NOISE[8] / self.noise
+        share = FLOAT64_NOISE / self.noise
         return xp.reshape(share * self.totals * xp.square(self._padded_centre), (-1,))
 
     def variances(self) -> Array:

@@ -1,9 +1,12 @@
 """Passes that compute the Hessian, or pieces of it, from all rows or from well-chosen ones."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from logitfit.backends import TINY, Array, DType, Namespace
+from logitfit.backends.costs import FLOAT64_BYTES
 from logitfit.data import Block, Pass, Results
+from logitfit.data.dense import even_cuts
 from logitfit.data.sampling import draw, importance_of
 from logitfit.losses import Loss, weighted
 from logitfit.objective.chain_rule import Affine, Objective
@@ -42,7 +45,6 @@ class GramPass(Pass):
     mean_leverage: float = 0.0
     columns: Array | None = None  # the only ones that the matrix has
     floor: float | None = None  # at which the curvature is discounted
-    basis: Array | None = None  # by which the centred rows are multiplied
 
     def _measure(self, block: Block) -> tuple[Array, Array, Array | None]:
         """Return the margins, and each class's curvature and leverage, from one product."""
@@ -70,7 +72,7 @@ class GramPass(Pass):
             return corner[:0, :0], corner[:0, :], corner
         X = block.X if self.columns is None else block.X.take_columns(self.columns)
         X = X if rows is None else X.take_rows(rows)
-        return *X.gram(xp.astype(factors, self.dtype, copy=False), self.centre, self.basis), corner
+        return *X.gram(xp.astype(factors, self.dtype, copy=False), self.centre), corner
 
     def _weighted_gram(self, block: Block, weights: Array, leverage: Array | None) -> Results:
         xp, rows = self.loss.backend.xp, None
@@ -82,7 +84,7 @@ class GramPass(Pass):
     def sums(self, objective: Objective) -> Results:
         """Make the pass, over large blocks."""
         (n_scores, width), costs = objective.shape, objective.source.backend.costs
-        most_rows = int(costs.gram_rows(width, costs.view_bytes // 8) / self.fraction)
+        most_rows = int(costs.gram_rows(width, costs.view_bytes // FLOAT64_BYTES) / self.fraction)
         most_rows = min(most_rows, costs.gram_scores // n_scores + 1)
         return objective.source.sum_large(self, objective.backend, most_rows)
 
@@ -114,6 +116,30 @@ class FullGram(GramPass):
         weights = None if block.weights is None else xp.take(block.weights, rows)
         margins = xp.take(margins, rows, axis=1)
         return rows, loss.fuse(weighted_factors)(margins, weighted(stands_for, weights))
+
+
+@dataclass(frozen=True, slots=True)
+class WhitenedGram(FullGram):
+    """The Hessian itself, in a basis that mixes all classes' parameters. It is all in float64."""
+
+    basis: Array = None
+
+    def _gram(self, block: Block, rows: Array | None, factors: Array) -> Results:
+        backend, xp = self.loss.backend, self.loss.backend.xp
+        X = block.X if self.columns is None else block.X.take_columns(self.columns)
+        X = (X if rows is None else X.take_rows(rows)).astype(xp.float64)
+        size, factors = self.basis.shape[0], xp.astype(factors, xp.float64, copy=False)
+        total = backend.full((size, size), 0)
+        for start, stop in pairwise(
+            even_cuts(X.shape[0], backend.costs.gram_rows(size, backend.costs.gram_entries))
+        ):
+            centred = backend.full((stop - start, self.centre.shape[0] + 1), 1)
+            if self.centre.shape[0]:
+                centred[:, :-1] = X.slice_rows(start, stop).to_dense() - self.centre
+            for root in self.loss.hessian_roots(factors[:, start:stop]):
+                scaled = xp.reshape(root.T[:, :, None] * centred[:, None, :], (-1, size))
+                total += backend.gram(scaled @ self.basis)
+        return (total,)
 
 
 class ResidualGram(GramPass):

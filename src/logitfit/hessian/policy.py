@@ -11,7 +11,7 @@ from math import log
 
 from logitfit.backends import Array
 from logitfit.hessian.base import Hessian, Precision, Request
-from logitfit.hessian.cholesky import NOISE, UnusableHessianError
+from logitfit.hessian.cholesky import FLOAT32_NOISE, UnusableHessianError
 from logitfit.hessian.options import GRAM_COST, HessianOption, first_option, hessian_options
 from logitfit.hessian.stiff import StiffBlock, StiffColumns, stiff_columns
 from logitfit.hessian.whitened import full_hessian
@@ -70,7 +70,9 @@ class HessianPolicy:
     ) -> None:
         self.objective, self.options = objective, hessian_options(objective)
         small = objective.source.layout.entries * objective.shape[0] < _FEW_ENTRIES
-        in_float64 = small or (start is not None and start.hessian.is_ill_conditioned(NOISE[4]))
+        in_float64 = small or (
+            start is not None and start.hessian.is_ill_conditioned(FLOAT32_NOISE)
+        )
         self.precision = Precision.FLOAT64 if in_float64 else Precision.FLOAT32
         self.with_block = start is not None and isinstance(start.hessian, StiffBlock)
         if start is None or start.only_a_guide or not self._adopt(point, start):
@@ -186,7 +188,7 @@ class HessianPolicy:
         """Get a better model at any cost, since this one has failed. Say if there is one."""
         option = self.option
         in_float32 = option.is_full and self.precision is Precision.FLOAT32
-        if in_float32 and (self.fresh or self.hessian.is_ill_conditioned(NOISE[4])):
+        if in_float32 and (self.fresh or self.hessian.is_ill_conditioned(FLOAT32_NOISE)):
             self.precision = Precision.FLOAT64
         elif self._may_add_block():
             self.with_block = True
@@ -239,9 +241,11 @@ class HessianPolicy:
     def review(self, point: Point, predicted: float, target: float) -> bool:
         """Rebuild if that should save time in bringing the predicted gap down to a target."""
         gaps = self.gaps
-        if not predicted < _ABSURD * point.value and not (self.fresh and self.option.fraction == 1):
+        if not abs(predicted) < _ABSURD * point.value and not (
+            self.fresh and self.option.fraction == 1
+        ):
             return self.improve(point)
-        gaps.append(min(predicted, gaps[-1]) if gaps else predicted)
+        gaps.append(min(abs(predicted), gaps[-1]) if gaps else abs(predicted))
         if self.fresh or (len(gaps) == 1 and not self.outdated):
             return False
         if self.outdated or not target > 0:
@@ -249,7 +253,7 @@ class HessianPolicy:
         option = self._faster_option(point.value, predicted, log(max(gaps[-1] / target, 1.0)))
         if option is None:
             return False
-        if not self.objective.penalty.smooth and self.hessian.is_ill_conditioned(NOISE[4]):
+        if not self.objective.penalty.smooth and self.hessian.is_ill_conditioned(FLOAT32_NOISE):
             self.precision = max(self.precision, Precision.FLOAT64)
         if self.objective.backend.costs.rounds_per_read > 1:
             self.due = option  # where waiting is dear, the step that was waited for is taken first

@@ -22,6 +22,9 @@ _STIFF, _VERY_STIFF = 500.0, 1e7
 _ABOVE_MEDIAN = 30.0  # where all columns are alike, a block of a few is of no use
 _MOST_PARAMETERS = 600  # in the block
 _BUILD_PASSES = 40  # the most that a block of columns that do not need it may cost
+_COUPLING_BYTES = (
+    32  # for each entry: read in a step, with room to spare, or held while it is built
+)
 _ROWS_PER_COLUMN = 4  # in a block of the coupling's pass, so that its result is the smaller part
 
 
@@ -55,8 +58,10 @@ def stiff_columns(objective: Objective, hessian: Hessian) -> StiffColumns | None
     n_stiff, n_urgent = backend.read(*map(backend.total, masks))
     one_pass, each = objective.pass_seconds(), _seconds_per_column(objective)
     # A step multiplies by the coupling twice, which should take less than its pass.
-    affordable = min(_BUILD_PASSES * one_pass / each, one_pass / (32 * costs.byte * width))
-    most = min(_MOST_PARAMETERS // n_scores - 1, costs.spare_bytes / (32 * width))
+    affordable = min(
+        _BUILD_PASSES * one_pass / each, one_pass / (_COUPLING_BYTES * costs.byte * width)
+    )
+    most = min(_MOST_PARAMETERS // n_scores - 1, costs.spare_bytes / (_COUPLING_BYTES * width))
     count = int(min(max(n_urgent, min(n_stiff, affordable)), most))
     if count < 1:
         return None

@@ -11,10 +11,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from logitfit.backends import TINY, Array
+from logitfit.data.columns import usual_ranges
 from logitfit.hessian.base import Precision, Request
 from logitfit.hessian.cholesky import Factor, least_curvature
 from logitfit.hessian.full import DAMPING, FullHessian
-from logitfit.hessian.gram import FullGram
+from logitfit.hessian.gram import WhitenedGram
 from logitfit.penalties import Penalty
 
 # A column counts as collinear if all but this share of its length is a combination of others. Two
@@ -24,7 +25,7 @@ COLLINEAR = 1e-12
 _FAINT = 1e-10
 # A column this many times as long as its usual values suggest is ruled by outliers. Beside those,
 # other rows would look like rounding, so only its usual length counts in calling it collinear.
-_OUTLYING = 1e3
+_OUTLYING = 100.0
 
 
 class WhitenedHessian(FullHessian):
@@ -33,22 +34,17 @@ class WhitenedHessian(FullHessian):
     def _compute(self, request: Request) -> Array:
         backend, xp, objective = self.backend, self.backend.xp, self.objective
         gram = super()._compute(request)
-        n_scores, width = gram.shape[:2]
-        pooled = sum(gram[k, :-1, k, :-1] for k in range(n_scores))
-        errors = xp.sum(xp.reshape(self.uncentring, objective.shape), axis=0)[: width - 1]
-        errors = errors + xp.linalg.diagonal(pooled)
-        first = Factor.of(backend, 1.0 * pooled, errors, self.noise).triangle
-        if width > 1:
-            basis = objective.source.backend.asarray(first.forward(backend.eye(width - 1)))
-            job = replace(request.gram_pass(FullGram, self.centre), basis=basis)
-            gram = objective.local_loss.assemble(*job.matrices(request.objective))
-        matrix = xp.asarray(xp.reshape(gram, (n_scores * width, -1)), copy=True)
+        (n_scores, width), size = gram.shape[:2], gram.shape[0] * gram.shape[1]
+        matrix = xp.asarray(xp.reshape(gram, (size, size)), copy=True)
+        errors = xp.linalg.diagonal(matrix) + (self.uncentring if objective.intercept else 0.0)
+        first = Factor.of(backend, matrix, errors, self.noise).triangle
+        basis = objective.source.backend.asarray(first.forward(backend.eye(size)))
+        job = replace(request.gram_pass(WhitenedGram, self.centre), basis=basis)
+        (matrix,) = job.sums(request.objective)
         second = Factor.of(backend, matrix, xp.linalg.diagonal(matrix), self.noise).triangle
-        root = xp.reshape(second.lower.T, (-1, n_scores, width))
-        root = xp.concat([root[..., :-1] @ first.lower.T, root[..., -1:]], axis=-1)
-        if n_scores > 1:  # the noise must not resist what is added to every class
-            root = root - xp.mean(root, axis=1, keepdims=True)
-        self.root = xp.reshape(self.for_parameters(root), (root.shape[0], -1))
+        root = xp.reshape((first.lower @ second.lower).T, (size, n_scores, width))
+        self.root = xp.reshape(self.for_parameters(root), (size, -1))
+        self.usual = self._rows(self._usual_diagonal(request))[0, :]
         return gram
 
     def _prepare(self, penalty: Penalty) -> None:
@@ -66,13 +62,25 @@ class WhitenedHessian(FullHessian):
             self.active, self.factor = active, None
         return xp.where(active, self._solve(xp.where(active, gradient, 0.0)), 0.0)
 
-    def _usual_diagonal(self) -> Array:
+    def _usual_diagonal(self, request: Request) -> Array:
         """Return the data's diagonal, less what outliers add to it."""
-        objective, xp = self.objective, self.backend.xp
-        spread = objective.spread + (0.0 if objective.anchor is None else xp.abs(objective.anchor))
-        spread = objective.join(spread, self.backend.full(1, 0))
-        most = self.totals * xp.square(_OUTLYING * spread)
-        return xp.where(spread > 0, xp.minimum(self.data_diagonal, most), self.data_diagonal)
+        objective, backend, xp = self.objective, self.backend, self.backend.xp
+        if not objective.centre.shape[0]:
+            return self.data_diagonal
+        ranges = usual_ranges(request.objective.source, backend, request.columns)
+        sizes = (
+            ranges
+            if objective.intercept
+            else ranges + xp.abs(objective.origin(ranges) - objective.centre)
+        )
+        ranges, sizes = (objective.join(v, backend.full(1, 0)) for v in (ranges, sizes))
+        most = self.totals * xp.square(_OUTLYING * sizes)
+        usual = xp.where(ranges > 0, xp.minimum(self.data_diagonal, most), self.data_diagonal)
+        if objective.intercept and xp.any(usual < COLLINEAR * self.data_diagonal):
+            # Outliers have dragged that column's centre so far that its usual values look like a
+            # constant. They are none, so the intercept must not count as collinear with them.
+            return xp.concat([usual[:, :-1], 0 * usual[:, -1:]], axis=1)
+        return usual
 
     def _factor_on(self, active: Array | None, flat: Array | None = None) -> Factor:
         """Factor a block. `flat` are the columns that are to sum to zero over the classes."""
@@ -80,6 +88,7 @@ class WhitenedHessian(FullHessian):
         assert self.penalty is not None
         inside = backend.full(self.ridge.shape[0], 1)
         inside = inside if active is None else xp.astype(self._rows(active)[0, :], xp.float64)
+        squares = inside * self._rows(self.data_diagonal)[0, :]
         rows, least = self.root, least_curvature(backend, self.data_diagonal)
         if n_scores > 1:
             flat = self.penalty.sums_to_zero() if flat is None else flat
@@ -89,13 +98,13 @@ class WhitenedHessian(FullHessian):
         def with_diagonal(diagonal: Array) -> Factor:
             roots = xp.sqrt(inside * diagonal + (1.0 - inside) + least)
             stacked = xp.concat([rows * inside, backend.eye(roots.shape[0]) * roots])
-            return Factor(backend, backend.qr_triangle(stacked), roots, 0.0)
+            return Factor(backend, backend.qr_triangle(stacked), squares, 0.0)
 
         def below(factor: Factor, share: float) -> Array:
             pivots = xp.linalg.diagonal(factor.triangle.lower)
             return inside * usual * share**2 > xp.square(pivots) + TINY
 
-        factor, usual = with_diagonal(self.ridge), self._rows(self._usual_diagonal())[0, :]
+        factor, usual = with_diagonal(self.ridge), self.usual
         collinear = below(factor, _FAINT)
         if xp.any(collinear):
             alone = with_diagonal(0 * self.ridge) if xp.any(self.ridge > 0) else factor
@@ -107,7 +116,9 @@ class WhitenedHessian(FullHessian):
 
     def inverse_from_above(self, active: Array | None) -> Callable[[Array], Array] | None:
         flat = None if active is None else self.backend.xp.all(active, axis=0)
-        return self._factor_on(active, flat).solve
+        factor = self._factor_on(active, flat)
+        # Two rounds of noise overstate the curvature, harmlessly only where it is well above them.
+        return factor.solve if factor.least_eigenvalue > (COLLINEAR / 2) ** 2 else None
 
     def is_ill_conditioned(self, noise: float = 0.0) -> bool:
         return noise > 0  # it is built only where that is so, and has no noise of its own to fear

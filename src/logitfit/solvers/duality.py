@@ -49,7 +49,7 @@ class Obstacle(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """How to try for a bound. Any choice gives a valid one."""
+    """How to try for a bound. The choice decides only how tight it is."""
 
     columns: Array | None  # of the block, beside the intercept; None for all
     stride: int
@@ -205,8 +205,8 @@ def bound_gap(objective: Objective, point: Point, attempt: Attempt, near: Hessia
         block = ExactBlock(request, point, None if attempt.lasting else attempt.sides, attempt.held)
     except UnusableHessianError:
         return Bound(obstacle=Obstacle.HESSIAN)
-    if attempt.stride > 1 and block.any_collinear:
-        return Bound()  # the other rows may tell those columns apart
+    if block.unresolved or (attempt.stride > 1 and block.any_collinear):
+        return Bound()  # other rows may show those columns, or tell them apart
     if not attempt.lasting:
         return _Move((objective, rows), point, attempt, block).bound()
     bound = _Move((objective, rows), point, attempt, block.at(objective, point)).bound()
@@ -235,7 +235,7 @@ class _Move:
         (whole, rows), theta = objectives, point.theta
         backend, xp = rows.backend, rows.backend.xp
         self.rows, self.point, self.attempt, self.block = rows, point, attempt, block
-        step = -block.solve(block.pull[None, ...])[0, ...]
+        step = -block.solve(block.subgradient[None, ...])[0, ...]
         stacked = xp.concat([theta, block.widened(step), *([] if earlier is None else [earlier])])
         job = _DualMove(rows.loss, rows.affine(stacked), attempt.floor)
         maxima, sums, by_coef, by_constant, of_coef, of_constant = rows.sum(job, stacked.shape[0])
@@ -249,7 +249,7 @@ class _Move:
         # The exact step differs from this one by the solution for what is left of the gradient.
         curved = block.own(change) + block.own(rows.penalty.ridge) * step
         left = block.inside(
-            xp.concat([(block.pull + curved)[None, ...], block.rounding_draws(lengths)])
+            xp.concat([(block.subgradient + curved)[None, ...], block.rounding_draws(lengths)])
         )
         solved, terms = block.solve(left), theta * self.lengths
         self.share, squared, neighbouring, *energies = backend.read(
@@ -275,7 +275,7 @@ class _Move:
     def _violation(self, error: float) -> Array:
         """Return the violations outside the block, for an error relative to a column's length."""
         block, xp = self.block, self.rows.backend.xp
-        inside = block.widened(block.inside(xp.ones_like(block.pull)))
+        inside = block.widened(block.inside(xp.ones_like(block.subgradient)))
         violation = violations(
             self.rows.penalty, self.point.theta, self.gradient, error * self.lengths
         )

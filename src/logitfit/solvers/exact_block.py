@@ -12,6 +12,7 @@ from logitfit.hessian.whitened import WhitenedHessian, full_hessian
 from logitfit.objective import Objective, Point
 from logitfit.penalties import clip
 
+_LEAST_CURVATURE = 1e-290  # that is well above what stands in for none
 _ROUNDING_DRAWS = 4  # by which the effect of the gradient's rounding on the step is measured
 
 
@@ -19,8 +20,11 @@ class ExactBlock:
     """Its arrays have the shape of its own columns' parameters, with the intercept."""
 
     active: Array | None = None  # a mask of the entries in the block, unless all of them are
-    pull: Array  # the gradient with the tangents, which the step cancels
-    shift_slopes: Array | float = 0.0  # what is left of the pull, as no move changes a class sum
+    subgradient: Array  # the gradient with the tangents, which the step cancels
+    shift_slopes: Array | float = (
+        0.0  # what is left of the subgradient, as no move changes a class sum
+    )
+    unresolved = False  # whether an entry has a gradient, but no curvature in these rows
     any_collinear = False
 
     def __init__(
@@ -29,7 +33,7 @@ class ExactBlock:
         """Raise UnusableHessianError if rounding could make the block singular."""
         self.whole, columns, xp = request.objective, request.columns, request.objective.backend.xp
         self.entries = None if columns is None else self.whole.with_intercept_index(columns)
-        theta, self.pull = self.own(point.theta), self.own(point.gradient)
+        theta, self.subgradient = self.own(point.theta), self.own(point.gradient)
         self.hessian = full_hessian(request) if theta.shape[1] else None
         if self.hessian is None:
             return
@@ -43,7 +47,10 @@ class ExactBlock:
             tangents = self._with_held(theta, tangents, held)
             self.active = self.active | held
             self._factor()
-        self.pull = self.pull + tangents
+        self.subgradient = self.subgradient + tangents
+        # A column that the rows miss has no curvature, and nor has one whose squares underflow.
+        unseen = self.hessian.data_diagonal + penalty.ridge < _LEAST_CURVATURE
+        self.unresolved = bool(xp.any(unseen & (self.inside(self.subgradient) != 0)))
         if theta.shape[0] > 1:
             self.shift_slopes = self._in_every_class() * xp.abs(
                 xp.mean(penalty.gradient(theta) + tangents, axis=0)
@@ -52,7 +59,9 @@ class ExactBlock:
     def at(self, objective: Objective, point: Point) -> "ExactBlock":
         """Return a block of all its columns' entries for another point and lasso term."""
         block = copy(self)
-        block.pull = self.own(objective.penalty.min_norm_subgradient(point.theta, point.gradient))
+        block.subgradient = self.own(
+            objective.penalty.min_norm_subgradient(point.theta, point.gradient)
+        )
         return block
 
     def own(self, values: Array) -> Array:
@@ -106,9 +115,9 @@ class ExactBlock:
         """
         backend, xp, hessian = self.whole.backend, self.whole.backend.xp, self.hessian
         assert hessian is not None
-        step = -self.solve((self.pull + tangents)[None, ...])[0, ...]
+        step = -self.solve((self.subgradient + tangents)[None, ...])[0, ...]
         # The intercept's own gradient is then zero, so centred coordinates change nothing.
-        after = hessian.centred(self.pull) + hessian.times(hessian.centred_step(step))
+        after = hessian.centred(self.subgradient) + hessian.times(hessian.centred_step(step))
         tangents = xp.where(held, -after, tangents)
         if theta.shape[0] > 1:  # a column's gradients sum to zero over classes, but for rounding
             excess = xp.sum(self.penalty.gradient(theta) + tangents, axis=0)
@@ -125,7 +134,7 @@ class ExactBlock:
         """
         backend, xp = self.whole.backend, self.whole.backend.xp
         if self.hessian is None:
-            return backend.full((_ROUNDING_DRAWS, *self.pull.shape), 0)
+            return backend.full((_ROUNDING_DRAWS, *self.subgradient.shape), 0)
         own = self.own(lengths if self.whole.intercept else lengths[:, :-1])
         own = own if self.whole.intercept else xp.concat([own, lengths[:, -1:]], axis=1)
         return self.hessian.for_parameters(backend.normal((_ROUNDING_DRAWS, *own.shape), 0) * own)

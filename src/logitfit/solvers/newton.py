@@ -11,6 +11,7 @@ from logitfit.objective import Objective, Point
 from logitfit.solvers import stopping, unproven
 from logitfit.solvers.descent import Descent, Next
 from logitfit.solvers.directions import Directions
+from logitfit.solvers.duality import Bound
 from logitfit.solvers.line_search import (
     INVISIBLE,
     Step,
@@ -86,12 +87,15 @@ class _Newton(Descent):
         if self.objective.source.is_float64 != self.in_float64:
             self.point, self.in_float64 = self.objective.evaluate(self.point.theta), True
             self.directions.forget()
+            # F has changed by its rounding, which must not pass for progress.
+            self.evidence = replace(self.evidence, bound=Bound(), point=None)
         # The memory knows less than a new whole Hessian, unless rounding blurs that at the end.
         if policy.hessian.is_full and not (self.idle and policy.hessian.is_ill_conditioned()):
             self.directions.forget()
         return Next.PROPOSE_AGAIN
 
     def propose(self) -> Step:
+        self.untried = True  # whether nothing is known against the last step proposed
         return self.directions.propose(self.objective, self.policy.hessian, self.point)
 
     def decide(self, step: Step) -> Stop | Next:
@@ -230,6 +234,7 @@ class _Newton(Descent):
 
     def stuck(self, step: Step) -> Stop | Next:
         """Stop if the promise is kept. Otherwise try a better Hessian, and more precision."""
+        self.untried = False
         policy, point, rounding = self.policy, self.point, self.idle > 0 or self.stalls > 0
         promised, decision = self.criteria.promised_gap(point.value), None
         if self.criteria.rough or self.evidence.gap_at(self.objective, point) <= promised:
@@ -261,6 +266,7 @@ class _Newton(Descent):
             stop = stop if watch.columns is None else Stop.SEPARATED
         if (
             stop is Stop.CONVERGED
+            and self.untried
             and not self.criteria.rough
             and 0 <= step.predicted < INVISIBLE * point.value
         ):

@@ -7,7 +7,7 @@ Hessian is left to `newton`.
 import logging
 from math import inf, sqrt
 
-from logitfit.backends import Array
+from logitfit.backends import TINY, Array
 from logitfit.hessian.cholesky import factor_from_below, on_active_set
 from logitfit.hessian.full import DAMPING
 from logitfit.hessian.policy import WarmStart
@@ -88,19 +88,19 @@ def bound_gap(objective: Packed, point: Point, predicted: float) -> Bound:
         objective.penalty,
         point.theta,
     )
-    floor = _FLOOR * max(predicted, _LEAST_PREDICTED * point.value) + 1e-300
-    matrix, pull, active = objective.hessian(theta, floor), point.gradient, None
+    floor = _FLOOR * max(predicted, _LEAST_PREDICTED * point.value) + TINY
+    matrix, subgradient, active = objective.hessian(theta, floor), point.gradient, None
     if not penalty.smooth:
-        pull, lengths = (
-            penalty.min_norm_subgradient(theta, pull),
+        subgradient, lengths = (
+            penalty.min_norm_subgradient(theta, subgradient),
             xp.sqrt(xp.linalg.diagonal(matrix)),
         )
-        active, _, _ = penalty.active_set(theta, pull)
+        active, _, _ = penalty.active_set(theta, subgradient)
         matrix = on_active_set(backend, matrix, active)
     triangle = factor_from_below(backend, matrix, _WELL_CONDITIONED)
     if triangle is None:
         return Bound(obstacle=Obstacle.HESSIAN)
-    whitened = triangle.forward(xp.reshape(pull, (1, -1)))
+    whitened = triangle.forward(xp.reshape(subgradient, (1, -1)))
     length = sqrt(backend.read(backend.dot(whitened, whitened))[0])
     gap = duality.gap_by_move(length, length / sqrt(floor)) + rounding_of(objective, point.value)
     if active is not None:

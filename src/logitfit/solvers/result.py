@@ -13,6 +13,7 @@ from logitfit.solvers.duality import Bound, Kept
 
 PROMISED_GAP = 1e-6  # relative to F
 PROMISED_ABSOLUTE_GAP = 0.01  # for float64 data
+_MOST_STEPS = 10_000  # far more than any fit that converges has needed
 
 
 class Stop(Enum):
@@ -33,7 +34,7 @@ class StoppingCriteria:
     relative: float = PROMISED_GAP
     absolute: float = inf
     polish: float = inf  # go on, while rounding allows, until the predicted gap is this share of F
-    max_iter: int = 10_000
+    max_iter: int = _MOST_STEPS
     rough: bool = False  # the answer is only a start for another solve: believe the prediction
     reduction: float = 0.0  # a rough solve may stop at this share of its first predicted gap
     floor: float = 0.0  # give up, as if out of steps, once F is below this

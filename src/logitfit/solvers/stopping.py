@@ -28,6 +28,7 @@ _log = logging.getLogger(__name__)
 _FLOOR_SHARE = 0.1  # of the gap
 _FLOOR_ROOM = 3.0  # its root over that error, if it has to be raised
 _HIGHEST_FLOOR = 0.25  # which halves the curvature of every row, or more
+_TINY_IN_FLOAT32 = 1e-30
 _SLACK = 1.5  # a bound from all rows is about this many times the true gap
 _SAMPLE_SLACK = 2.0  # and one from every m-th row, this times m
 _ROWS_PER_COLUMN, _FEWEST_ROWS, _FEWEST_FOR_INTERCEPT = 4, 1000, 25  # of a sample
@@ -158,7 +159,11 @@ def _slack(stride: int) -> float:
 
 
 def _steps(expected: float, wanted: float, rate: float) -> float:
-    return 0.0 if expected <= wanted else max(1.0, log(min(expected / wanted, 1e300)) / -log(rate))
+    return (
+        0.0
+        if expected <= wanted
+        else max(1.0, log(min(expected / (wanted + TINY), 1 / TINY)) / -log(rate))
+    )
 
 
 def _narrow_plan(
@@ -216,7 +221,7 @@ def _kept_plans(
     objective, kept = policy.objective, known.kept
     if kept is None or columns is None or kept.source is not objective.source:
         return []
-    inside = kept.block.widened(objective.backend.full(kept.block.pull.shape[1], 1))
+    inside = kept.block.widened(objective.backend.full(kept.block.subgradient.shape[1], 1))
     if not objective.backend.all(
         objective.narrow(inside, objective.with_intercept_index(columns)) > 0
     ):
@@ -247,7 +252,7 @@ def progress_needed(plan: Plan, wanted: float) -> float:
 
 
 def _floor(objective: Objective, gap: float) -> float:
-    tiny = 1e-300 if objective.source.is_float64 else 1e-30
+    tiny = TINY if objective.source.is_float64 else _TINY_IN_FLOAT32
     return max(_FLOOR_SHARE * min(gap, PROMISED_ABSOLUTE_GAP) / objective.shape[0], tiny)
 
 

@@ -12,6 +12,7 @@ from logitfit.solvers.result import Result, Stop, StoppingCriteria, WorkingSet, 
 # The most by which rounding the columns may change F, as a share of the gap, and a column's
 # gradient, as a share of its lasso term.
 _VALUE_ERROR, _GRADIENT_ERROR = 0.2, 1e-4
+_FINEST_GAP = 5e-7  # of F, that is still clear of float32's rounding of it
 
 
 def may_round(
@@ -21,7 +22,7 @@ def may_round(
     source = objective.source
     if not source.is_float64 or source.layout.is_sparse or objective.penalty.any_free:
         return False
-    loose = criteria.polish == inf and criteria.gap(point.value) > 5e-7 * point.value
+    loose = criteria.polish == inf and criteria.gap(point.value) > _FINEST_GAP * point.value
     return loose and (last is None or last.rounded)
 
 

@@ -14,7 +14,15 @@ from logitfit.solvers.result import Result, Stop, StoppingCriteria, WorkingSet, 
 
 _log = logging.getLogger(__name__)
 
-_FEWEST_COLUMNS = 100
+# These only tune speed.
+_FEWEST_COLUMNS, _FIRST_SHARE = (
+    100,
+    20,
+)  # a set may grow by that many, or by one in this many of all
+# Beside those that want to enter, it takes one near violator for so many columns that it keeps,
+_MARGIN, _RUN_MARGIN = 3, 8  # for one solve and for a run along a path,
+_SPARE_COLUMNS = 30  # and this many more.
+_CHEAP_PASSES = 6  # a Newton step on all columns that takes no more than this needs no set
 _ROUGH_REDUCTION = 0.02  # of the gap, on a set that is far from having all that want to enter
 _MOST_ROUGH_SETS = 30
 _LARGEST_SHARE = 0.6  # of the columns
@@ -36,23 +44,25 @@ def _cheap_on_all_columns(objective: Objective) -> bool:
     if objective.source.layout.n_columns < 2 * _FEWEST_COLUMNS:
         return True
     option = first_option(objective)
-    return option.is_full and option.build + option.step < 6 * objective.pass_seconds()
+    return option.is_full and option.build + option.step < _CHEAP_PASSES * objective.pass_seconds()
 
 
 def _size(n_columns: int, n_kept: int, n_wanting: int) -> tuple[int, bool]:
     """Return the size of the next set, and whether it is far from having all that want to enter."""
-    room = max(_FEWEST_COLUMNS, n_columns // 20, 2 * n_kept)
+    room = max(_FEWEST_COLUMNS, n_columns // _FIRST_SHARE, 2 * n_kept)
     # Columns that nearly violate optimality come too, since they often do after the solve.
-    return n_kept + min(room, 2 * n_wanting + n_kept // 3 + 30), n_wanting > room // 2
+    return n_kept + min(
+        room, 2 * n_wanting + n_kept // _MARGIN + _SPARE_COLUMNS
+    ), n_wanting > room // 2
 
 
 def _non_zero(objective: Objective, point: Point) -> Array:
     return objective.backend.xp.any(objective.coefficients(point.theta) != 0, axis=0)
 
 
-def _counts(backend: Backend, pull: Array, kept: Array, inside: Array) -> list[int]:
+def _counts(backend: Backend, violation: Array, kept: Array, inside: Array) -> list[int]:
     """Count the columns that are kept, the others that want to enter, and those not inside yet."""
-    masks = kept, (pull > 0) & ~kept, (pull > 0) & ~inside
+    masks = kept, (violation > 0) & ~kept, (violation > 0) & ~inside
     return [int(count) for count in backend.read(*map(backend.total, masks))]
 
 
@@ -114,12 +124,12 @@ def minimise(
     rough, rounded = True, subset.may_round(objective, point, criteria, current)
     doubtful = None  # how far columns outside the set may violate optimality, by the last proof
     while True:
-        pull, kept = kkt_violation(objective, point), _non_zero(objective, point)
-        pull = pull if doubtful is None else xp.where(doubtful > 0, doubtful, pull)
+        violation, kept = kkt_violation(objective, point), _non_zero(objective, point)
+        violation = violation if doubtful is None else xp.where(doubtful > 0, doubtful, violation)
         inside = kept if current is None else current.chosen
         # Once the sets are solved exactly they only grow, so that they cannot cycle.
         kept = kept if rough else inside
-        n_kept, n_wanting, n_outside = _counts(backend, pull, kept, inside)
+        n_kept, n_wanting, n_outside = _counts(backend, violation, kept, inside)
         if criteria.is_spent(len(values), point.value):
             return Result(point, Stop.MAX_ITER, values)
         size, far = _size(n_columns, n_kept, n_wanting)
@@ -132,7 +142,9 @@ def minimise(
         rough = rough and far and len(values) < _MOST_ROUGH_SETS
         if current is None or n_outside or (current.rounded and not rounded):
             current = result = None  # so that the old copy of columns can go first
-            current = subset.choose(objective, xp.where(kept, inf, pull), size, rounded=rounded)
+            current = subset.choose(
+                objective, xp.where(kept, inf, violation), size, rounded=rounded
+            )
             _log.debug(
                 "route: a working set of %d columns%s", size, " in float32" * current.rounded
             )
@@ -160,12 +172,12 @@ def for_run(
 ) -> WorkingSet | None:
     """Return a set that should serve until the penalty has weakened to this objective's."""
     backend, n_columns = objective.backend, objective.source.layout.n_columns
-    pull, kept = kkt_violation(objective, point), _non_zero(objective, point)
-    n_kept, n_wanting, n_outside = _counts(backend, pull, kept, current.chosen)
+    violation, kept = kkt_violation(objective, point), _non_zero(objective, point)
+    n_kept, n_wanting, n_outside = _counts(backend, violation, kept, current.chosen)
     rounded = subset.may_round(objective, point, criteria, current)
     if not n_outside and (rounded or not current.rounded):
         return current
-    size = n_kept + n_wanting + n_kept // 8 + 30
+    size = n_kept + n_wanting + n_kept // _RUN_MARGIN + _SPARE_COLUMNS
     if size > _LARGEST_SHARE * n_columns:
         return None
-    return subset.choose(objective, backend.xp.where(kept, inf, pull), size, rounded=rounded)
+    return subset.choose(objective, backend.xp.where(kept, inf, violation), size, rounded=rounded)
