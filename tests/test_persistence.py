@@ -78,6 +78,7 @@ def test_a_file_of_version_1_opens():
     frame = pd.DataFrame({"dose": X8[:, 0]})
     assert (model.C, model.class_weight) == (np.inf, {"no": 1, "yes": 1})
     np.testing.assert_allclose(model.predict_proba(frame)[[0, -1], 1], [0.25, 0.75])
+    assert model.gap_ == np.inf  # the file holds no bound
     assert model.partial_fit(frame, ["no", "yes"] * 4).classes_.tolist() == ["no", "yes"]
 
 

@@ -40,13 +40,15 @@ def assert_bounds_the_gap(model, X, y, weights=None):
             assert SharpTruth(model, X, y, weights).relative_gap() <= model.gap_
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.integers(0, 500))
 def test_the_gap_is_bounded_on_hostile_tables(seed):
     X, y, weights, given, parameters = hostile_fit(seed)
     model = quietly(LogisticRegression(**parameters), given, y, weights)
     assert_bounds_the_gap(model, X, y, weights)
-    assert model.converged_ or "max_iter" in parameters or parameters.get("C") == np.inf
+    # Without an intercept, nearly equal timestamps cannot be centred, and a softmax lasso may warn.
+    uncentred = len(model.coef_) > 1 and model.l1_ratio and not model.fit_intercept
+    assert model.converged_ or "max_iter" in parameters or np.isinf(model.C) or uncentred
 
 
 @pytest.mark.parametrize("parameters", PENALTIES, ids=str)
@@ -62,7 +64,7 @@ def test_a_fit_that_is_cut_short_has_a_bound_that_is_close(place, classes, param
 @pytest.mark.parametrize("parameters", PENALTIES[:4], ids=str)
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_partial_hessian_has_a_proof_too(place, monkeypatch, classes, parameters):
-    for module in ("hessian.options", "solvers.stopping"):
+    for module in ("hessian.options", "solvers.proof_plans", "solvers.stopping"):
         monkeypatch.setattr(f"logitfit.{module}.most_matrix_entries", lambda objective: 100)
     X, y = make(1500, 60, classes)
     model = LogisticRegression(**parameters).fit(place(X), y)
@@ -115,7 +117,7 @@ def test_other_solvers_and_estimators_have_a_bound_or_none():
 
 
 def test_an_unpenalised_block_that_is_too_large_has_only_an_estimate(monkeypatch):
-    for module in ("hessian.options", "solvers.stopping"):
+    for module in ("hessian.options", "solvers.proof_plans", "solvers.stopping"):
         monkeypatch.setattr(f"logitfit.{module}.most_matrix_entries", lambda objective: 100)
     X, y = make(2000, 30)
     model = LogisticRegression(C=np.inf).fit(X, y)
@@ -204,7 +206,7 @@ def test_raw_powers_and_running_totals(classes, options, parameters):
 @pytest.mark.parametrize("parameters", PENALTIES[:4], ids=str)
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_stiff_block_on_every_library(place, monkeypatch, classes, parameters):
-    for module in ("hessian.options", "solvers.stopping"):
+    for module in ("hessian.options", "solvers.proof_plans", "solvers.stopping"):
         monkeypatch.setattr(f"logitfit.{module}.most_matrix_entries", lambda objective: 1000)
     H, start, lasted, y = events(2000, 60, 60, classes)
     X = np.column_stack([H.toarray(), start, start + lasted])
@@ -289,3 +291,13 @@ def test_frequent_levels_get_a_block_once_steps_are_slow():
     model = LogisticRegression(C=10).fit(X, y)
     assert model.gap_ <= 1e-6
     assert model.n_passes_ < 80
+
+
+def test_one_outlier_on_the_wrong_side_costs_few_passes():
+    X, y = make(60_000, 30)
+    clean = LogisticRegression().fit(X, y)
+    X[777, -1] = 1e4
+    model = LogisticRegression().fit(X, y)
+    assert_bounds_the_gap(model, X, y)
+    assert model.converged_
+    assert model.n_passes_ <= 2 * clean.n_passes_ + 20

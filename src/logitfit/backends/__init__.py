@@ -6,10 +6,11 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from logitfit.backends.base import TINY, Array, Backend, DType, Namespace, Triangle, to_numpy
+from logitfit.backends.base import TINY, Backend, to_numpy
 from logitfit.backends.cupy import CupyBackend, is_on_cuda, sparse_values
 from logitfit.backends.numpy import NumpyBackend
 from logitfit.backends.torch import TorchBackend
+from logitfit.backends.types import Array, DType, Namespace, Triangle
 
 __all__ = [
     "NAMES",

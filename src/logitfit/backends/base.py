@@ -6,7 +6,7 @@ from functools import partial, reduce
 from itertools import accumulate
 from math import prod
 from operator import add
-from typing import Any, Protocol, TypeAlias
+from typing import Any
 
 import array_api_compat
 import numpy as np
@@ -14,11 +14,7 @@ import numpy as np
 from logitfit.backends import threads
 from logitfit.backends.costs import FLOAT32_BYTES, FLOAT64_BYTES, GPU, Costs
 from logitfit.backends.threads import Item, Total
-
-# The standard has no static types yet.
-Array: TypeAlias = Any
-DType: TypeAlias = Any
-Namespace: TypeAlias = Any
+from logitfit.backends.types import Array, DType, InvertedTriangle, Namespace, Triangle
 
 TINY = 1e-300  # keeps a float64 divisor from being zero, and changes no other
 # Uniform draws repeat after at most this many, so that a device need not wait for millions.
@@ -27,38 +23,6 @@ _FLOAT32_BITS = 32
 # A Cholesky factor is faulty if it misses the diagonal by a billionth. Rounding explains at most
 # about size * 1e-16, which is far less for any matrix that fits in memory.
 _FAULT_PER_ERROR = 1e9
-
-
-class Triangle(Protocol):
-    """A Cholesky factor L, applied to each row of a matrix."""
-
-    lower: Array  # L; what lies above its diagonal is zero
-    fault: Array | None  # a scalar that is below 1 if the factor is right; None if that is known
-
-    def forward(self, rows: Array) -> Array:
-        """Return L^-1 applied to each row."""
-
-    def backward(self, rows: Array) -> Array:
-        """Return L^-T applied to each row."""
-
-    def log_determinant(self) -> Array:
-        """Return log det L."""
-
-
-class InvertedTriangle:
-    """Solves by products with L^-1, which every library has and which suit a GPU."""
-
-    def __init__(self, xp: Namespace, lower: Array, inverse: Array, fault: Array | None) -> None:
-        self.xp, self.lower, self.inverse, self.fault = xp, lower, inverse, fault
-
-    def forward(self, rows: Array) -> Array:
-        return rows @ self.inverse.T
-
-    def backward(self, rows: Array) -> Array:
-        return rows @ self.inverse
-
-    def log_determinant(self) -> Array:
-        return -self.xp.sum(self.xp.log(self.xp.linalg.diagonal(self.inverse)))
 
 
 class Backend:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from logitfit.backends.base import Array
+from logitfit.backends.types import Array
 
 _AS_STORED, _TRANSPOSED = 0, 1  # cublasOperation_t
 _LARGEST_INT = 2**31 - 1  # of a leading dimension

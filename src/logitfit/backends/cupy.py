@@ -8,8 +8,9 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from logitfit.backends.base import Array, Backend, DType, centre_and_scale, out_of_memory
+from logitfit.backends.base import Backend, centre_and_scale, out_of_memory
 from logitfit.backends.cublas import Cublas, layout_of
+from logitfit.backends.types import Array, DType
 
 _INSTALL = "Install logitfit's extra for your CUDA version: 'cuda12' or 'cuda13'."
 # cupy.asarray would pin a copy of a whole host array, so uploads go through two buffers this big.

@@ -11,9 +11,10 @@ import scipy.sparse
 from scipy.linalg import lapack
 
 from logitfit.backends import threads
-from logitfit.backends.base import Array, Backend, DType, to_numpy
+from logitfit.backends.base import Backend, to_numpy
 from logitfit.backends.costs import CPU, FLOAT32_BYTES, Costs
 from logitfit.backends.threads import Item, Total
+from logitfit.backends.types import Array, DType
 
 # `@` keeps the GIL unless its result has more entries than this. `np.dot` always lets it go, but
 # copies an operand that is not contiguous, such as some rows of a Fortran-ordered array.

@@ -11,8 +11,9 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from logitfit.backends.base import Array, Backend, DType, Namespace, out_of_memory
+from logitfit.backends.base import Backend, out_of_memory
 from logitfit.backends.costs import CPU, FLOAT64_BYTES, GPU
+from logitfit.backends.types import Array, DType, Namespace
 
 
 def _extreme(of_tensors: Any, bound: str, left: Array, right: Array) -> Array:

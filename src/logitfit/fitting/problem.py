@@ -6,7 +6,7 @@ from math import inf
 
 import numpy as np
 
-from logitfit.backends import TINY, Array, to_numpy
+from logitfit.backends import Array, to_numpy
 from logitfit.data.training import TrainingSet
 from logitfit.fitting import coordinates
 from logitfit.fitting.placement import backend_for_parameters
@@ -167,7 +167,7 @@ class Problem:
         unproven = (
             result.stop is Stop.CONVERGED and allowed < gap < inf and result.bound.gap <= allowed
         )
-        gap /= value + TINY
+        gap = gap / value if value > 0 else inf
         return Fit(
             model,
             Stop.STALLED if unproven else result.stop,

@@ -1,5 +1,6 @@
 """A backtracking line search with Armijo's condition, which works down to the rounding of F."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import log
 
@@ -17,7 +18,8 @@ _MOST_PROMISE = 4.0  # F is never negative, so a step that promises more than th
 _SHRINK = 0.05, 0.5  # the limits on the factor by which a failed trial is shortened
 _STILL_STEEP, _LONGEST = 0.25, 16  # a step is doubled while this share of its slope is left
 _FAR_BELOW = 1e6  # times the penalty: how near to it a falling loss is taken in one trial
-_MOST_TRIALS = 25
+_BEFORE_THE_BEND = 0.7  # a shortened step with this share of its slope left stopped too soon
+_MOST_TRIALS, _MOST_CROSSINGS = 25, 4
 
 
 @dataclass(slots=True)
@@ -60,7 +62,7 @@ def search(objective: Objective, point: Point, step: Step, *, extend: bool) -> P
         theta = point.theta + (step.direction if length == 1 else length * step.direction)
         return objective.evaluate(objective.penalty.clip(theta), step.direction)
 
-    length = min(1.0, _MOST_PROMISE * point.value / -slope)
+    length, failed = min(1.0, _MOST_PROMISE * point.value / -slope), None
     for count in range(_MOST_TRIALS):
         trial = at(length)
         change, end_slope = trial.value - point.value, trial.slope + step.lasso_slope
@@ -70,11 +72,14 @@ def search(objective: Objective, point: Point, step: Step, *, extend: bool) -> P
         # When rounding hides the change, the slopes at the two ends still tell its sign.
         if change <= noise and end_slope < -_MOST_REVERSAL * slope:
             break
+        failed = length, trial
         # Go to the least point of the parabola through what is known.
         curving = 2 * (change / length - slope) if change > noise else end_slope - slope
         length *= min(_SHRINK[1], max(_SHRINK[0], -slope / curving if curving > 0 else 0))
     else:
         return None
+    if failed is not None and change < -noise:
+        return _towards_the_bend(at, step, (length, trial), failed)
     # Where the loss is exponential, a Newton step gains one unit of margin however many are needed.
     while extend and length >= 1 and (longer := _longer(objective, point, step, trial, length)):
         further = at(longer)
@@ -82,6 +87,29 @@ def search(objective: Objective, point: Point, step: Step, *, extend: bool) -> P
             break
         trial, length = further, longer
     return trial
+
+
+def _towards_the_bend(
+    at: Callable[[float], Point], step: Step, short: tuple[float, Point], long: tuple[float, Point]
+) -> Point:
+    """Lengthen a shortened step that is still steep, to where the tangents at two trials cross.
+
+    An outlying row bends F sharply, and its curvature is seen only from a point within the bend.
+    """
+    for _ in range(_MOST_CROSSINGS):
+        (near, low), (far, high) = short, long
+        falling, rising = low.slope + step.lasso_slope, high.slope + step.lasso_slope
+        if not (falling < _BEFORE_THE_BEND * step.slope and rising > 0):
+            break
+        length = near + (low.value - high.value + rising * (far - near)) / (rising - falling)
+        if not near < length < far:
+            break
+        trial = at(length)
+        if trial.value < low.value:
+            short = length, trial
+        else:
+            long = length, trial
+    return short[1]
 
 
 def _longer(objective: Objective, start: Point, step: Step, trial: Point, length: float) -> float:

@@ -8,7 +8,7 @@ from logitfit.backends import TINY
 from logitfit.hessian.base import Precision
 from logitfit.hessian.policy import HessianPolicy, WarmStart
 from logitfit.objective import Objective, Point
-from logitfit.solvers import stopping, unproven
+from logitfit.solvers import proof_plans, stopping, unproven
 from logitfit.solvers.descent import Descent, Next
 from logitfit.solvers.directions import Directions
 from logitfit.solvers.duality import Bound
@@ -20,15 +20,16 @@ from logitfit.solvers.line_search import (
     rounding_of_margins,
     search,
 )
+from logitfit.solvers.proof_plans import Plan
 from logitfit.solvers.result import Result, Stop, StoppingCriteria
 from logitfit.solvers.separation_watch import SeparationWatch
-from logitfit.solvers.stopping import Plan, Verdict
+from logitfit.solvers.stopping import Verdict
 
 _log = logging.getLogger(__name__)
 
 _MOST_STALLS = 8
 _UNDERFLOW = 1e-300  # a smaller F has no digits left for a gap
-_LONG_DESCENT = 10  # steps, after which an active set is checked for rounding
+_FIRST_CHECK, _RECHECK = 2, 7  # steps before an active set is checked for rounding, and between
 _PATIENCE_FULL, _PATIENCE_PARTIAL = 4, 40  # steps in a row without progress, before a stall
 _PROGRESS = 0.7  # the predicted gap falling to this share of its least counts as progress
 _WORTHWHILE = 1e-9  # of F: the least gain worth going on for, once the promise is proven
@@ -60,7 +61,7 @@ class _Newton(Descent):
         self.in_float64 = objective.source.is_float64  # as the point was evaluated
         self.directions, self.watch = Directions(objective), SeparationWatch(objective)
         self.evidence, self.check = (
-            stopping.first_evidence(objective, criteria),
+            proof_plans.first_evidence(objective, criteria),
             criteria.still_wanted,
         )
         self.target = (
@@ -108,7 +109,7 @@ class _Newton(Descent):
         if self.out_of_steps or self.point.value < _UNDERFLOW:
             return Stop.MAX_ITER if self.out_of_steps else Stop.STALLED
         # An active set's rounding shows only after use, and takes a factor of its own to see.
-        due = not self.objective.penalty.smooth and (len(self.values) + 1) % _LONG_DESCENT == 0
+        due = not self.objective.penalty.smooth and len(self.values) % _RECHECK == _FIRST_CHECK
         if due and self.policy.raise_precision(self.point):
             return self._renewed()
         target = min(self.target * wanted, self._polish())
@@ -146,7 +147,7 @@ class _Newton(Descent):
     def _follow_plan(self, step: Step, wanted: float, *, may_attempt: bool) -> Stop | Next | None:
         """Find the fastest way to a proof, and do what it needs at this point."""
         plans, last = (
-            stopping.plans(self.policy, self.point, step, wanted, self.evidence),
+            proof_plans.plans(self.policy, self.point, step, wanted, self.evidence),
             self.out_of_steps,
         )
         if not plans:
@@ -154,7 +155,9 @@ class _Newton(Descent):
             return Stop.CONVERGED if self._estimate(step, wanted) else None
         plan = next((plan for plan in plans if not plan.steps), plans[0]) if last else plans[0]
         if step.predicted > 0:
-            self.target = min(1.0, step.predicted * stopping.progress_needed(plan, wanted) / wanted)
+            self.target = min(
+                1.0, step.predicted * proof_plans.progress_needed(plan, wanted) / wanted
+            )
         if step.predicted < wanted:
             if plan.steps > _LONG_PROOF and not self._still_wanted():
                 return Stop.INTERRUPTED
@@ -240,7 +243,7 @@ class _Newton(Descent):
         if self.criteria.rough or self.evidence.gap_at(self.objective, point) <= promised:
             return Stop.CONVERGED
         _log.debug("solver: no progress at F = %.17g", point.value)
-        if plans := stopping.plans(policy, point, step, promised, self.evidence):
+        if plans := proof_plans.plans(policy, point, step, promised, self.evidence):
             best = min(plans, key=lambda plan: (plan.expected + TINY, plan.seconds))
             decision = self._attempt(step, promised, next((p for p in plans if not p.steps), best))
         elif self._estimate(step, promised):

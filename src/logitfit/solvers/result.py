@@ -14,6 +14,8 @@ from logitfit.solvers.duality import Bound, Kept
 PROMISED_GAP = 1e-6  # relative to F
 PROMISED_ABSOLUTE_GAP = 0.01  # for float64 data
 _MOST_STEPS = 10_000  # far more than any fit that converges has needed
+# Of a gap. The rest is for the rounding in taking the model back to the user's units.
+_OWN_SHARE = 0.99
 
 
 class Stop(Enum):
@@ -46,7 +48,7 @@ class StoppingCriteria:
 
     def gap(self, value: float) -> float:
         """Return the gap that is asked for."""
-        return min(self.relative * value, self.absolute)
+        return _OWN_SHARE * min(self.relative * value, self.absolute)
 
     def after(self, values: list[float]) -> "StoppingCriteria":
         """Return the criteria for the steps that are left, after one for each of these values."""
@@ -58,7 +60,7 @@ class StoppingCriteria:
 
     def promised_gap(self, value: float) -> float:
         """Return the gap that counts as converged when rounding allows no better."""
-        return min(max(self.relative, PROMISED_GAP) * value, self.absolute)
+        return _OWN_SHARE * min(max(self.relative, PROMISED_GAP) * value, self.absolute)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """A lasso on some of its columns, with the other coefficients held at zero."""
 
+import logging
 from dataclasses import replace
 from math import inf
 
@@ -8,6 +9,8 @@ from logitfit.objective import Objective, Point
 from logitfit.objective.packed import is_small
 from logitfit.solvers import plain_newton
 from logitfit.solvers.result import Result, Stop, StoppingCriteria, WorkingSet, better_of
+
+_log = logging.getLogger(__name__)
 
 # The most by which rounding the columns may change F, as a share of the gap, and a column's
 # gradient, as a share of its lasso term.
@@ -90,5 +93,6 @@ def confirmed(
         # A proof in float32 allows for the copy's rounding too. One in float64 does not.
         covered = not (result.bound.gap < inf and result.bound.in_float64)
         if not (close and covered) or result.stop is Stop.STALLED:
+            _log.debug("route: the float32 copy is rejected")
             return None
     return replace(result, point=true, values=[true.value])
