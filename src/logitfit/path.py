@@ -105,7 +105,7 @@ class _Tracer:
         Cs = [C for C in Cs if C < _RUN_SPAN * last.C]
         if len(Cs) < _SHORTEST_RUN:
             return []
-        chosen: object = working_set.for_run(*self._moved(last, Cs[-1]), last.result.warm_start)
+        chosen: object = working_set.for_run(*self._moved(last, Cs[-1]), last.result)
         run = list(self.history)
         for C in Cs:
             if not isinstance(chosen, WorkingSet) or run[-1].result.stop is not Stop.CONVERGED:

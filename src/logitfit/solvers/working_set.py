@@ -168,11 +168,15 @@ def minimise(
 
 
 def for_run(
-    objective: Objective, point: Point, criteria: StoppingCriteria, current: WorkingSet
+    objective: Objective, point: Point, criteria: StoppingCriteria, last: Result
 ) -> WorkingSet | None:
     """Return a set that should serve until the penalty has weakened to this objective's."""
     backend, n_columns = objective.backend, objective.source.layout.n_columns
+    current = last.warm_start
+    assert isinstance(current, WorkingSet)
     violation, kept = kkt_violation(objective, point), _non_zero(objective, point)
+    if last.bound.gap < inf:  # a long column may be far from entering, and still fail screening
+        violation = violation + last.bound.reach * objective.source.column_lengths(backend)
     n_kept, n_wanting, n_outside = _counts(backend, violation, kept, current.chosen)
     rounded = subset.may_round(objective, point, criteria, current)
     if not n_outside and (rounded or not current.rounded):
