@@ -651,3 +651,15 @@ def test_the_stopping_test_changes_neither_the_policy_nor_the_point(monkeypatch,
         X = np.column_stack([H.toarray(), start, start + lasted])
         LogisticRegression(**parameters).fit(X, y)
     assert verdicts == set(stopping.Verdict)
+
+
+@pytest.mark.usefixtures("free_calls")
+def test_long_columns_that_never_enter_spoil_no_run_along_a_path(log):
+    X, y = make(1000, 600)
+    residuals = y - y.mean()
+    X[:, -3:] -= np.outer(residuals, residuals @ X[:, -3:]) / (residuals @ residuals)
+    X[:, -3:] *= 30
+    path = regularization_path(X, y, Cs=60, span=5)
+    assert path.converged.all()
+    log.shows("a run of")
+    log.lacks(" 0 accepted")

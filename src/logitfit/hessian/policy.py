@@ -226,7 +226,8 @@ class HessianPolicy:
             seconds += (
                 option.fraction * objective.source.layout.gram_seconds(device, 1) / _GRAM_SHARE
             )
-        if option.build < option.step and device.costs.is_mostly_calls(seconds):
+        polished = objective.penalty.any_free  # its last digits come from a new Hessian's step
+        if (option.build < option.step or polished) and device.costs.is_mostly_calls(seconds):
             return self.value > _OUTDATED_CHEAP * value
         return self.value > _OUTDATED_FULL * value and option.build < (1 + steps) * option.step
 
