@@ -58,7 +58,7 @@ class Factor:
                 if triangle.fault is None:
                     return factor
                 # One wait for the device serves both questions.
-                fault, least = backend.read(triangle.fault, factor._inverse_iteration())
+                fault, least = backend.read(triangle.fault, factor.weakest()[1])
                 if fault < 1:
                     factor.least_eigenvalue = least
                     return factor
@@ -69,13 +69,14 @@ class Factor:
         """Apply the inverse to each row."""
         return self.triangle.backward(self.triangle.forward(rows))
 
-    def _inverse_iteration(self) -> Array:
+    def weakest(self) -> tuple[Array, Array]:
+        """Return rows near the least eigenvector, and its eigenvalue, by inverse iteration."""
         backend, root = self.backend, self.backend.xp.sqrt(self.diagonal)
         probe = backend.normal((2, root.shape[0]), 0)
         image = self.solve(probe * root) * root
-        return (backend.dot(probe, image) + TINY) / (backend.dot(image, image) + TINY)
+        return image, (backend.dot(probe, image) + TINY) / (backend.dot(image, image) + TINY)
 
     @cached_property
     def least_eigenvalue(self) -> float:
         """An estimate of the least eigenvalue, with the diagonal scaled to 1."""
-        return self.backend.read(self._inverse_iteration())[0]
+        return self.backend.read(self.weakest()[1])[0]

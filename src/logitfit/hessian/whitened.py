@@ -21,6 +21,8 @@ from logitfit.penalties import Penalty
 # A column counts as collinear if all but this share of its length is a combination of others. Two
 # rounds of noise leave 1e-13 of a column that is truly collinear.
 COLLINEAR = 1e-12
+_SINGULAR = 1e-14  # a singular value, with columns of length 1, that only rounding can explain
+_MOST_HIDDEN = 8  # collinear columns that are found by that, one factor each
 # A ridge that adds less than this share to such a column's length is lost in rounding.
 _FAINT = 1e-10
 # A column this many times as long as its usual values suggest is ruled by outliers. Beside those,
@@ -112,7 +114,15 @@ class WhitenedHessian(FullHessian):
         self.any_collinear = bool(xp.any(collinear))
         if not self.any_collinear:
             return factor
-        return with_diagonal(self.ridge + xp.where(collinear, DAMPING * usual, 0.0))
+        # Rounding in one collinear column's pivot can hide another, so those are looked for too.
+        for _ in range(_MOST_HIDDEN):
+            factor = with_diagonal(self.ridge + xp.where(collinear, DAMPING * usual, 0.0))
+            direction, curvature = Factor(backend, factor.triangle, inside * usual, 0.0).weakest()
+            if not backend.read(curvature)[0] < _SINGULAR**2:
+                break
+            sizes = xp.abs(direction[0, :])
+            collinear = collinear | (sizes == xp.max(sizes))
+        return factor
 
     def inverse_from_above(self, active: Array | None) -> Callable[[Array], Array] | None:
         flat = None if active is None else self.backend.xp.all(active, axis=0)
