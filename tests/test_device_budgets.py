@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from logitfit import LogisticRegression
-from logitfit.backends import NUMPY, Backend
+from logitfit.backends import NUMPY, Backend, backend_of
 from logitfit.backends.costs import GPU
 from logitfit.fitting import Settings
 from logitfit.fitting.problem import Problem
@@ -60,8 +60,7 @@ FITS = {
 def test_a_default_fit_is_lean(cupy, shape, parameters, budget):
     X, y = table(*shape)
     given = cupy.asarray(X), cupy.asarray(y)
-    # A process's first fit also checks cuBLAS, once.
-    LogisticRegression().fit(*map(cupy.asarray, table(50_000, 30, 2, 0)))
+    backend_of(given[0])  # a process tries CuPy once, which is no part of a fit
     with record() as log:
         model = LogisticRegression(**parameters).fit(*given)
     on_cpu = LogisticRegression(**parameters).fit(X, y)

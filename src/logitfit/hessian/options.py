@@ -19,7 +19,7 @@ FACTOR_COST = {Precision.FLOAT32: 1.0, Precision.FLOAT64: 1.0, Precision.WHITENE
 # The figures below are rough. They decide which model is tried, and so the time that a fit takes.
 
 # The factor by which a step is expected to multiply the gap, with each model.
-_DIAGONAL_RATE, _LOW_RANK_RATE, _KRONECKER_RATE, _BLOCK_RATE = 0.65, 0.58, 0.5, 0.4
+_DIAGONAL_RATE, _LOW_RANK_RATE, _KRONECKER_RATE, _BLOCK_RATE = 0.65, 0.58, 0.53, 0.4
 _EXACT_RATE = 0.01
 _BEST_RATE = 1e-9  # near the optimum; it keeps the rate's logarithm finite
 _SAMPLING_ERROR = 1.5  # a sampled Hessian's rate is this times the parameters over the draws,
