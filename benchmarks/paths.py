@@ -50,7 +50,6 @@ def cross_validation():
         median_time(lambda: LogisticRegressionCV().fit(X, y)),
         "newton-cholesky",
         peer,
-        5,
     )
 
 
@@ -88,21 +87,19 @@ def lasso_path(name):
         median_time(lambda: regularization_path(X, y)),
         "adelie",
         peer,
-        2,
     )
 
 
 def main():
-    print(table(["Job", "logitfit", "Peer", "Ratio", "Target"], []))
+    print(table(["Job", "logitfit", "Peer", "Ratio"], []))
     for job in (
         cross_validation,
         lambda: lasso_path("wide-lasso"),
         lambda: lasso_path("text-lasso"),
     ):
-        name, ours, peer, theirs, target = job()
+        name, ours, peer, theirs = job()
         print(
-            f"| {name} | {duration(ours)} | {peer}, {duration(theirs)} | {theirs / ours:.1f}x | "
-            f"{target}x |",
+            f"| {name} | {duration(ours)} | {peer}, {duration(theirs)} | {theirs / ours:.1f}x |",
             flush=True,
         )
 

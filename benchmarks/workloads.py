@@ -17,7 +17,6 @@ class Workload:
     make: Callable
     C: float = 1.0
     l1_ratio: float = 0.0
-    target: float = 2.0  # times the speed of the fastest peer
 
 
 def _synthetic(*args, **options):
@@ -26,13 +25,13 @@ def _synthetic(*args, **options):
 
 MAIN = {
     "cancer": Workload(partial(d.bundled, "breast_cancer", scale=True)),
-    "adult": Workload(d.adult, target=4),
-    "flights": Workload(d.flights, target=4),
+    "adult": Workload(d.adult),
+    "flights": Workload(d.flights),
     "tall-easy": Workload(_synthetic(1_000_000, 100)),
-    "tall-correlated": Workload(_synthetic(1_000_000, 100, rho=0.9), target=8),
-    "broad-float32": Workload(_synthetic(200_000, 1000, rho=0.9, dtype="float32"), target=4),
-    "fashion": Workload(d.fashion, C=0.1, target=6),
-    "text": Workload(d.imdb, C=10, target=3),
+    "tall-correlated": Workload(_synthetic(1_000_000, 100, rho=0.9)),
+    "broad-float32": Workload(_synthetic(200_000, 1000, rho=0.9, dtype="float32")),
+    "fashion": Workload(d.fashion, C=0.1),
+    "text": Workload(d.imdb, C=10),
     "text-lasso": Workload(d.imdb, C=2, l1_ratio=1),
     "wide-lasso": Workload(_synthetic(2000, 5000, rho=0.6, informative=50), C=0.05, l1_ratio=1),
     "tall-lasso": Workload(_synthetic(200_000, 200, rho=0.9, informative=20), C=0.005, l1_ratio=1),

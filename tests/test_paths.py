@@ -271,7 +271,7 @@ def test_close_points_of_a_wide_path_share_passes_and_are_optimal(place, classes
 
 
 def test_a_column_that_enters_unforeseen_ends_a_run(monkeypatch):
-    monkeypatch.setattr(working_set, "for_run", lambda objective, point, criteria, current: current)
+    monkeypatch.setattr(working_set, "for_run", lambda *arguments: arguments[-1].warm_start)
     X, y = make(100, 1000)
     path = regularization_path(X, y, Cs=60, span=20)
     model = LogisticRegression(l1_ratio=1)

@@ -19,7 +19,7 @@ from logitfit import LogisticRegression, regularization_path
 from logitfit.backends import NUMPY
 from logitfit.hessian import policy
 from logitfit.hessian.base import Request
-from logitfit.solvers import duality, newton, stopping
+from logitfit.solvers import duality, newton, stopping, subset
 from logitfit.solvers.separation_watch import SeparationWatch
 from tests.hostile import SharpTruth, events, one_hot
 from tests.reference import Truth, assert_keeps_promise, labels_for, make, make_sparse
@@ -99,8 +99,8 @@ def spy(monkeypatch):
     def on(module, name):
         function, calls = getattr(module, name), []
 
-        def recorded(*arguments):
-            calls.append((arguments, function(*arguments)))
+        def recorded(*arguments, **keywords):
+            calls.append((arguments, function(*arguments, **keywords)))
             return calls[-1][1]
 
         monkeypatch.setattr(module, name, recorded)
@@ -508,7 +508,7 @@ def test_a_proof_is_retried_with_more_precision(log, monkeypatch):
     # The lasso shares a coefficient between equal columns, so the active set is singular.
     X, y = make(900, 60)
     sharply_checked_fit(np.hstack([X, X[:, :5]]), y, C=0.1, **LASSO)
-    log.shows(r"in FLOAT32.*\(HESSIAN\)", r"in FLOAT64.*\(HESSIAN\)", "in WHITENED", "proven")
+    log.shows(r"in FLOAT32.*\(HESSIAN\)", r"in FLOAT64.*\(HESSIAN\)", "in WHITENED.*proven")
 
 
 @pytest.mark.usefixtures("free_calls")
@@ -663,3 +663,10 @@ def test_long_columns_that_never_enter_spoil_no_run_along_a_path(log):
     assert path.converged.all()
     log.shows("a run of")
     log.lacks(" 0 accepted")
+
+
+def test_a_path_goes_on_to_float32_sets_after_small_ones(spy):
+    sets = spy(subset, "choose")
+    assert regularization_path(*make(2000, 1500), Cs=20, span=10).converged.all()
+    assert not sets[0][1].rounded
+    assert sets[-1][1].rounded

@@ -71,6 +71,7 @@ class WorkingSet:
     entries: Array  # the indices of their parameters, and of the intercept
     objective: Objective
     rounded: bool  # from float64 to float32
+    may_round: bool  # whether later sets may be; this one may only have been too small to gain
     warm_start: WarmStart | None = None
 
 

@@ -26,7 +26,7 @@ def may_round(
     if not source.is_float64 or source.layout.is_sparse or objective.penalty.any_free:
         return False
     loose = criteria.polish == inf and criteria.gap(point.value) > _FINEST_GAP * point.value
-    return loose and (last is None or last.rounded)
+    return loose and (last is None or last.may_round)
 
 
 def choose(objective: Objective, priority: Array, size: int, *, rounded: bool) -> WorkingSet:
@@ -35,10 +35,10 @@ def choose(objective: Objective, priority: Array, size: int, *, rounded: bool) -
     chosen = priority >= xp.sort(priority, stable=False)[priority.shape[0] - size]
     (columns,) = xp.nonzero(chosen)
     source = objective.source
-    rounded = rounded and not is_small(objective, columns.shape[0])
-    source = source.astype(source.backend.xp.float32) if rounded else source
+    in_float32 = rounded and not is_small(objective, columns.shape[0])
+    source = source.astype(source.backend.xp.float32) if in_float32 else source
     narrow = replace(objective, source=source).take_columns(columns)
-    return WorkingSet(chosen, objective.with_intercept_index(columns), narrow, rounded)
+    return WorkingSet(chosen, objective.with_intercept_index(columns), narrow, in_float32, rounded)
 
 
 def minimise(
