@@ -122,7 +122,7 @@ ROUTES = [
         "BlockDiagonal",
         "built BlockDiagonal",
         without_options(partial(is_kind, "BlockDiagonal")),
-        [job("digits"), job("softmax-lasso", l1_ratio=0, C=1)],
+        [job("digits"), job("fashion")],
     ),
     Route(
         "sampled full Hessians",
@@ -146,13 +146,13 @@ ROUTES = [
         "float32 copy of a working set",
         "a working set of .* in float32",
         returning("solvers.subset.may_round", False),
-        [job("wide-lasso"), job("square", l1_ratio=1, C=0.02)],
+        [job("wide-lasso"), job("wide-lasso", Cs=100)],
     ),
     Route(
         "interruption of a working set",
         "INTERRUPTED",
         returning("solvers.working_set._Lookout", None),
-        [job("text-lasso")],
+        [job("text-lasso"), job("text-lasso", C=5)],
     ),
     Route(
         "stages for weak lassos",

@@ -37,6 +37,7 @@ def choose(objective: Objective, priority: Array, size: int, *, rounded: bool) -
     source = objective.source
     in_float32 = rounded and not is_small(objective, columns.shape[0])
     source = source.astype(source.backend.xp.float32) if in_float32 else source
+    _log.debug("route: a working set of %d columns%s", size, " in float32" * in_float32)
     narrow = replace(objective, source=source).take_columns(columns)
     return WorkingSet(chosen, objective.with_intercept_index(columns), narrow, in_float32, rounded)
 

@@ -145,9 +145,6 @@ def minimise(
             current = subset.choose(
                 objective, xp.where(kept, inf, violation), size, rounded=rounded
             )
-            _log.debug(
-                "route: a working set of %d columns%s", size, " in float32" * current.rounded
-            )
         inner = replace(criteria, rough=True, reduction=_ROUGH_REDUCTION) if rough else criteria
         lookout = _Lookout(objective, current)
         result = subset.minimise(
