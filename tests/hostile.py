@@ -136,6 +136,8 @@ class SharpTruth(Truth):
             middle = np.median(X, axis=0)
             self.X[:, :-1] = X - middle
             self.theta[:, -1] = self.model.intercept_ + self.theta[:, :-1] @ middle
+            if len(self.theta) > 1:  # what all classes share would only add rounding
+                self.theta[:, -1] -= self.theta[:, -1].mean()
 
     def _newton_step(self, theta, free, slope):
         p = softmax(self.scores(theta), axis=1).astype(float)

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.special import rel_entr, softmax
@@ -42,6 +42,7 @@ def assert_bounds_the_gap(model, X, y, weights=None):
 
 @settings(max_examples=40)
 @given(st.integers(0, 500))
+@example(2954)  # terms of 1e9 cancel in the intercept
 def test_the_gap_is_bounded_on_hostile_tables(seed):
     X, y, weights, given, parameters = hostile_fit(seed)
     model = quietly(LogisticRegression(**parameters), given, y, weights)

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from math import inf
+from math import fsum, inf
 
 import numpy as np
 
@@ -124,7 +124,9 @@ class Problem:
         coef = values[:, : self.n_columns] / self.coordinates.scale + 0.0  # no -0.0
         intercept = values[:, -1].copy() if self.settings.fit_intercept else np.zeros(len(coef))
         if not isinstance(self.coordinates.origin, float):
-            intercept -= coef @ self.coordinates.origin
+            # Huge terms may cancel, and a plain sum would round at each of them.
+            terms = np.column_stack([intercept, -coef * self.coordinates.origin])
+            intercept = np.array([fsum(row) for row in terms.tolist()])
             intercept -= intercept.mean() if len(coef) > 1 else 0.0
         return Model(np.ascontiguousarray(coef), intercept)
 

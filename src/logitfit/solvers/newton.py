@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 _MOST_STALLS = 8
 _UNDERFLOW = 1e-300  # a smaller F has no digits left for a gap
-_FIRST_CHECK, _RECHECK = 2, 7  # steps before an active set is checked for rounding, and between
+_FIRST_CHECK, _RECHECK = 2, 3  # steps before an active set is checked for rounding, and between
 _PATIENCE_FULL, _PATIENCE_PARTIAL = 4, 40  # steps in a row without progress, before a stall
 _PROGRESS = 0.7  # the predicted gap falling to this share of its least counts as progress
 _WORTHWHILE = 1e-9  # of F: the least gain worth going on for, once the promise is proven

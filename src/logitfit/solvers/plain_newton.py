@@ -28,7 +28,7 @@ _WELL_CONDITIONED = 1e-10
 _FLOOR = 32.0
 _LEAST_PREDICTED = 1e-20  # of F: below this, a prediction is rounding
 # These only tune speed.
-_MOST_STEPS, _MOST_LASSO_STEPS = 30, 12
+_MOST_STEPS, _MOST_LASSO_STEPS, _LASSO_PATIENCE = 30, 12, 4
 _LARGEST_SET = 0.8  # entries for each row; a larger active set is nearly singular
 _SLACK = 10.0  # the predicted gap goes this far below the one wanted, since steps are cheap
 _WELL_WITHIN = 0.01  # of the gap that is wanted
@@ -146,6 +146,9 @@ class _PlainNewton(Descent):
         spent = self.out_of_steps or len(self.values) >= most_steps
         # So near the optimum, only rounding keeps a Newton step from shrinking the gap.
         spent = spent or _WELL_WITHIN * gap > predicted > 0.5 * self.last
+        # A lasso's steps are damped, and crawl where columns are nearly collinear.
+        crawls = len(self.values) >= _LASSO_PATIENCE and predicted > 0.5 * self.last
+        spent = spent or (crawls and not self.objective.penalty.smooth)
         hopeless = predicted <= wanted and self.bound.obstacle is Obstacle.HESSIAN
         return (
             Stop.STALLED
